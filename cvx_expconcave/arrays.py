@@ -1,0 +1,52 @@
+"""Array types, the unit of rounding, and the decorator for compiled kernels."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any  # a dense array or a scipy.sparse CSR array
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+EPS = float(np.finfo(np.float64).eps)
+EPS32 = float(np.finfo(np.float32).eps)
+
+
+def frozen(array: Array) -> Array:
+    """Mark an array that the library owns as read-only."""
+    array.flags.writeable = False
+    return array
+
+
+def norm(vector: Array) -> float:
+    """The Euclidean norm, without the call overhead of `numpy.linalg.norm`."""
+    return float(np.vdot(vector, vector)) ** 0.5
+
+
+def row_dots(left: Array, right: Array) -> Array:
+    """The inner product of each pair of rows."""
+    return np.einsum("ij,ij->i", left, right)
+
+
+def row_norms(matrix: Array) -> Array:
+    return np.sqrt(row_dots(matrix, matrix))
+
+
+def compiled(reorder_sums: bool = True) -> Callable[[Function], Function]:
+    """Compile a kernel on first use, and cache it on disk where a folder is writable.
+
+    Reordering lets sums vectorise. Infinities and NaN keep their meaning either way.
+    """
+    import numba
+
+    options = {"nogil": True, "error_model": "numpy", "fastmath": reorder_sums and {"reassoc", "contract"}}
+
+    def decorate(function: Function) -> Function:
+        try:
+            return cast(Function, numba.njit(cache=True, **options)(function))
+        except RuntimeError:  # neither the install folder nor the user's cache is writable
+            return cast(Function, numba.njit(**options)(function))
+
+    return decorate

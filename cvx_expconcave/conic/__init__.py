@@ -1,0 +1,1 @@
+"""Cone programs: compiled from cvxpy, rescaled, solved, and polished to rounding."""

@@ -1,0 +1,188 @@
+"""A cone program's optimality conditions, and Newton's method on them.
+
+One vector ζ stands for the slack s = Π(ζ) and the dual y = s − ζ, where Π projects onto the cones. So both
+lie in their cones and are complementary by construction, and only two linear equations remain. Solving
+those takes an interior-point answer from 1e-8 to rounding, for every kind of cone alike.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import EPS, Array, Matrix
+from cvx_expconcave.conic.program import ConeProgram
+from cvx_expconcave.conic.scaling import equilibrate
+from cvx_expconcave.conic.solvers import SOLVERS
+
+_DENSE_UP_TO = 500
+_SETTLED = 256 * EPS
+_DAMPING = 1e-11  # auxiliary variables and duals need not be unique, so the Jacobian may be singular
+
+
+class Pair(NamedTuple):
+    """A primal–dual point in the program's own units."""
+
+    x: Array
+    slack: Array
+    dual: Array
+
+
+class Kkt:
+    """The rescaled conditions for a program plus a quadratic in the weights, measured from `origin`.
+
+    A state is the scaled step from the origin followed by ζ. Methods take one state or a stack of them.
+    """
+
+    def __init__(
+        self,
+        program: ConeProgram,
+        units: Array,
+        origin: Array | None = None,
+        hessian: Array | None = None,
+        gradient: Array | float = 0.0,
+    ) -> None:
+        from scipy import sparse
+
+        self.program, self.cones = program, program.cones
+        rows, self.count = program.A.shape
+        self.origin = np.zeros(self.count) if origin is None else origin
+        self.dense = rows + self.count <= _DENSE_UP_TO
+        row, column = equilibrate(program, units)
+
+        def scaled(matrix: Matrix, left: Array, right: Array) -> Matrix:
+            if self.dense:
+                return left[:, None] * matrix.toarray() * right
+            entries = left[matrix.row] * matrix.data * right[matrix.col]
+            return sparse.csr_array((entries, (matrix.row, matrix.col)), matrix.shape)
+
+        P, self.A = scaled(program.P, column, column), scaled(program.A, row, column)
+        start = self.origin / column
+        c = column * program.c + P @ start
+        c[: program.size] += units * gradient
+        if hessian is not None and self.dense:
+            P[: program.size, : program.size] += units[:, None] * hessian * units
+        elif hessian is not None:
+            P = P + scaled(sparse.coo_array(hessian, shape=P.shape), column, column)
+
+        # One more factor for all of x, and one for the objective, bring the primal and the dual near 1.
+        limits = np.abs(row * program.b)
+        bend, pull = P.diagonal().max(), np.abs(c - P @ start).max()
+        size = min(np.median(limits[limits > 0]) if limits.any() else np.inf, pull / bend if bend else np.inf)
+        size = max(size if size < np.inf else 0.0, np.abs(start).max()) or limits.max(initial=0.0) or 1.0
+        self.cost = max(size * size * bend, size * pull) or 1.0
+        self.row, self.column = row / size, column * size
+        self.P, self.c = P * (size * size / self.cost), c * (size / self.cost)
+        self.b = self.row * program.b - self.A @ (start / size)
+        self._start = start / size
+
+    def pair(self, state: Array) -> Pair:
+        step, zeta = state[..., : self.count], state[..., self.count :]
+        slack = self.cones.project(zeta)
+        return Pair(self.origin + self.column * step, slack / self.row, (slack - zeta) * self.row * self.cost)
+
+    def state(self, pair: Pair) -> Array:
+        zeta = pair.slack * self.row - pair.dual / (self.row * self.cost)
+        return np.concatenate([(pair.x - self.origin) / self.column, zeta])
+
+    def guess(self, solver: str = "CLARABEL") -> tuple[str, Array]:
+        """A solver's status and its answer."""
+        status, step, slack, dual = SOLVERS[solver](self.P, self.c, self.A, self.b, self.cones)
+        return status, np.concatenate([step, slack - dual])
+
+    def residual(self, state: Array) -> Array:
+        step, zeta = state[..., : self.count], state[..., self.count :]
+        slack = self.cones.project(zeta)
+        stationarity = step @ self.P + self.c + (slack - zeta) @ self.A
+        return np.concatenate([stationarity, step @ self.A.T + slack - self.b], axis=-1)
+
+    def term_sizes(self, state: Array) -> Array:
+        """For each equation, the size of its terms: its rounding error is a few ε times this."""
+        step, zeta = state[: self.count], state[self.count :]
+        x = np.abs(self._start) + np.abs(step)
+        slack, linear = self.cones.project(zeta), self.cones.linear
+        dual, slack = np.abs(slack - zeta), np.abs(slack)
+        owner = self.cones.owner[linear:]
+        shared = np.sqrt(np.bincount(owner, zeta[linear:] ** 2)[owner])  # a curved projection mixes its rows
+        slack[linear:] = shared
+        dual[linear:] = np.where(np.bincount(owner, dual[linear:])[owner] > 0, shared, 0.0)
+        A = abs(self.A)
+        return np.concatenate([x @ abs(self.P) + np.abs(self.c) + dual @ A, A @ x + slack + np.abs(self.b)])
+
+    def tolerance(self, state: Array) -> Array:
+        """The residual that counts as rounding."""
+        return _SETTLED * (self.term_sizes(state) + 0.1)
+
+    def inverse(self, state: Array, damping: float = _DAMPING) -> Callable[..., Array]:
+        """Factor the Jacobian. The result solves for residuals in rows, or with `transposed` for its rows."""
+        from scipy import sparse
+        from scipy.sparse.linalg import splu
+
+        rows = len(self.b)
+        at_row, at_column, entries = map(np.concatenate, zip(*self.cones.jacobian(state[self.count :])))
+        if self.dense:
+            D = np.zeros((rows, rows))
+            D[at_row, at_column] = entries
+            eye = np.eye
+        else:
+            D, eye = sparse.csr_array((entries, (at_row, at_column)), (rows, rows)), sparse.eye_array
+        active = eye(rows) - D
+        blocks = [[self.P + damping * eye(self.count), -self.A.T @ active], [self.A, D + damping * active]]
+        if self.dense:
+            J = np.block(blocks)
+            return lambda r, transposed=False: np.linalg.solve(J.T if transposed else J, r.T).T
+        factor = splu(sparse.block_array(blocks, format="csc"))
+        return lambda r, transposed=False: factor.solve(r.T, "T" if transposed else "N").T
+
+    def polish(self, state: Array, patient: bool = True) -> tuple[Array, bool]:
+        """The best state that Newton's method finds, and whether its residual is down to rounding.
+
+        Strong damping is slower, but walks out of a wrong guess of the active cones.
+        """
+        best, least = state, np.inf
+        for damping, steps in ((_DAMPING, 8), (1e-6, 20), (1e-3, 20), (_DAMPING, 8))[: 4 if patient else 1]:
+            state = best
+            for _ in range(steps):
+                residual = self.residual(state)
+                excess = float(np.abs(residual / self.tolerance(state)).max())
+                stalled = not excess < least / 2
+                if excess < least:
+                    best, least = state, excess
+                if least <= 0.02 or (least <= 1 and stalled):
+                    return best, True
+                if not np.isfinite(excess):
+                    break
+                try:
+                    state = state - self.inverse(state, damping)(residual)
+                except (np.linalg.LinAlgError, RuntimeError):  # exactly singular, to numpy or SuperLU
+                    break
+        return best, least <= 1
+
+    def sensitivity(self, state: Array) -> tuple[Array, bool]:
+        """How each weight answers to each equation's residual, and whether the weights are determined."""
+        size = self.program.size
+        rows = self.inverse(state)(np.eye(size, len(state)), transposed=True)
+        return np.abs(rows) * self.column[:size, None], np.abs(rows[:, :size]).max() * _DAMPING < 1e-3
+
+    def doubt(self, state: Array) -> Array:
+        """Each equation's residual, with its rounding."""
+        return np.abs(self.residual(state)) + 4 * EPS * self.term_sizes(state)
+
+    def gap(self, state: Array) -> float:
+        """What the residuals may hide in the objective: each one times the size of its variable."""
+        step, zeta = state[: self.count], state[self.count :]
+        sizes = np.concatenate([np.abs(self._start + step), self.cones.project(zeta) - zeta])
+        return float(2 * self.cost * (self.doubt(state) @ np.abs(sizes)))
+
+    def binding(self, state: Array) -> dict[str, float]:
+        """The named constraints that are active, with their shadow prices."""
+        pair, program, linear = self.pair(state), self.program, self.cones.linear
+        tight = np.abs(pair.dual / self.row) > 1e3 * EPS * self.cost
+        tight[:linear] |= pair.slack[:linear] == 0
+        prices, active = pair.dual @ program.relax, tight @ abs(program.relax) > 0
+        binding = {}
+        for name, entries in program.entries.items():
+            labels = program.labels[name]
+            for k in np.flatnonzero(active[entries]):
+                binding[name if labels is None else f"{name}[{labels[k]}]"] = float(prices[entries][k])
+        return binding

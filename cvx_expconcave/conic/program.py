@@ -1,0 +1,136 @@
+"""A cvxpy model as plain arrays, which are safe to share between threads and processes."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, Matrix
+from cvx_expconcave.conic.cones import Cones
+from cvx_expconcave.errors import DataError
+
+
+class Labelled(NamedTuple):
+    """A cvxpy constraint with a label for each entry, or None if it is a single constraint."""
+
+    constraint: Any
+    labels: Sequence[Hashable] | None
+
+
+@dataclass(frozen=True)
+class ConeProgram:
+    """Minimise ½xᵀPx + cᵀx + offset subject to b − Ax ∈ cones.
+
+    x holds the `size` weights first, then auxiliary variables. Column k of `relax` is the change in b when
+    entry k of the named constraints is loosened by one unit; `entries` has each name's columns.
+    """
+
+    P: Matrix
+    c: Array
+    offset: float
+    A: Matrix
+    b: Array
+    cones: Cones
+    size: int
+    relax: Matrix
+    entries: dict[str, slice]
+    labels: dict[str, Sequence[Hashable] | None]
+
+    def value(self, x: Array) -> float:
+        return float(x @ (self.P @ x) / 2 + self.c @ x + self.offset)
+
+    def keeping(self, names: Sequence[str]) -> "ConeProgram":
+        """The constraints alone, with those of other names free to loosen without limit."""
+        from scipy import sparse
+
+        loose = [-self.relax[:, columns] for name, columns in self.entries.items() if name not in names]
+        A = sparse.hstack([self.A, *loose], "coo")
+        return replace(self, P=sparse.coo_array((A.shape[1],) * 2), c=np.zeros(A.shape[1]), offset=0.0, A=A)
+
+    def weight_rows(self) -> tuple[Array, Array]:
+        """The linear rows that use no auxiliary variable: their numbers, and their dense coefficients."""
+        rows = np.setdiff1d(np.arange(self.cones.linear), self.A.row[self.A.col >= self.size])
+        return rows, self.A.tocsr()[rows, : self.size].toarray()
+
+
+def _loosened(constraint: Any) -> tuple[Any, Any]:
+    """The constraint with a slack variable, whose columns then show its rows and its shadow price."""
+    import cvxpy as cp
+    from cvxpy import constraints as kinds
+
+    arguments = constraint.args
+    if isinstance(constraint, kinds.PSD):
+        slack = cp.Variable()
+        return arguments[0] + slack * np.eye(arguments[0].shape[-1]) >> 0, slack
+    if isinstance(constraint, kinds.SOC):
+        slack = cp.Variable(arguments[0].shape)
+        return cp.SOC(arguments[0] + slack, arguments[1], axis=constraint.axis), slack
+    if isinstance(constraint, kinds.ExpCone):
+        slack = cp.Variable(arguments[2].shape)
+        return cp.ExpCone(arguments[0], arguments[1], arguments[2] + slack), slack
+    if isinstance(constraint, kinds.PowCone3D):
+        slack = cp.Variable(arguments[0].shape)
+        return cp.PowCone3D(arguments[0] + slack, arguments[1] + slack, arguments[2], constraint.alpha), slack
+    slack = cp.Variable(constraint.shape)
+    if isinstance(constraint, kinds.Equality | kinds.Zero):
+        return constraint.expr == slack, slack
+    if isinstance(constraint, kinds.Inequality | kinds.NonPos):
+        return constraint.expr <= slack, slack
+    if isinstance(constraint, kinds.NonNeg):
+        return -constraint.expr <= slack, slack
+    return constraint, None
+
+
+def compile_program(
+    weights: Sequence[Any], objective: Any, constraints: Mapping[str, Labelled], quadratic: bool = True
+) -> ConeProgram:
+    """Canonicalise a model whose leading variables are `weights`. Without `quadratic`, P is 0."""
+    import cvxpy as cp
+    from scipy import sparse
+
+    loosened = {name: _loosened(item.constraint) for name, item in constraints.items()}
+    mention = sum(np.zeros(variable.size) @ cp.vec(variable, order="F") for variable in weights)
+    problem = cp.Problem(cp.Minimize(objective + mention), [pair[0] for pair in loosened.values()])
+    if problem.is_mixed_integer():
+        raise DataError("integer and boolean variables make the domain non-convex")
+    try:
+        data, _, inverse = problem.get_problem_data(
+            "SCS", ignore_dpp=True, solver_opts={"use_quad_obj": quadratic}
+        )
+    except (cp.error.ParameterError, cp.error.SolverError, ValueError) as error:
+        raise DataError(f"cvxpy could not compile the model: {error}") from error
+
+    def columns_of(variable: Any) -> list[int]:
+        start = data["param_prob"].var_id_to_col[variable.id]
+        return list(range(start, start + variable.size))
+
+    first = [column for variable in weights for column in columns_of(variable)]
+    slacks: list[int] = []
+    entries = {}
+    for name, (_, slack) in loosened.items():
+        if slack is not None:
+            entries[name] = slice(len(slacks), len(slacks) + slack.size)
+            slacks += columns_of(slack)
+    count = len(data["c"])
+    order = np.concatenate([first, np.setdiff1d(np.arange(count), first + slacks)])
+
+    dims, b = data["dims"], data["b"]
+    rows = np.flatnonzero((b < np.inf) | (np.arange(len(b)) >= dims.zero + dims.nonneg))  # no limit at all
+    A = sparse.csr_array(data["A"])[rows].tocsc()
+    A.eliminate_zeros()
+    if not (np.isfinite(b[rows]).all() and np.isfinite(A.data).all() and np.isfinite(data["c"]).all()):
+        raise DataError("a constraint or the regulariser holds NaN or infinity")
+    cones = Cones(
+        dims.zero,
+        dims.nonneg - len(b) + len(rows),
+        tuple(dims.soc),
+        tuple(dims.psd),
+        dims.exp,
+        tuple(dims.p3d),
+    )
+    P = sparse.csr_array(data.get("P", (count, count)))[order][:, order].tocoo()
+    offset = float(inverse[-1]["offset"])
+    labels = {name: item.labels for name, item in constraints.items()}
+    c, relax = data["c"][order], -A[:, slacks]
+    return ConeProgram(P, c, offset, A[:, order].tocoo(), b[rows], cones, len(first), relax, entries, labels)

@@ -1,0 +1,106 @@
+"""Clarabel, ECOS and SCS behind one call. Their answers are guesses, which the callers check."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, Matrix
+from cvx_expconcave.conic.cones import Cones
+from cvx_expconcave.errors import DataError
+
+
+class Answer(NamedTuple):
+    status: Literal["solved", "infeasible", "unbounded"]
+    x: Array
+    slack: Array
+    dual: Array
+
+
+def _clarabel(P: Matrix, c: Array, A: Matrix, b: Array, cones: Cones) -> Answer:
+    import clarabel
+    from scipy import sparse
+
+    order, start = np.arange(len(b)), cones.linear + sum(cones.second_order)
+    for size in cones.semidefinite:  # Clarabel stores the other triangle
+        layout = np.zeros((size, size), int)
+        layout[np.triu_indices(size)] = np.arange(size * (size + 1) // 2)
+        entries = layout.T[np.tril_indices(size)]
+        order[start : start + len(entries)] = start + entries
+        start += len(entries)
+    kinds = [
+        clarabel.ZeroConeT(cones.zero),
+        clarabel.NonnegativeConeT(cones.nonnegative),
+        *map(clarabel.SecondOrderConeT, cones.second_order),
+        *map(clarabel.PSDTriangleConeT, cones.semidefinite),
+        *[clarabel.ExponentialConeT()] * cones.exponential,
+        *map(clarabel.PowerConeT, cones.power),
+    ]
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-10
+    upper = sparse.csc_array(np.triu(P)) if isinstance(P, np.ndarray) else sparse.triu(P, format="csc")
+    found = clarabel.DefaultSolver(upper, c, sparse.csc_array(A[order]), b[order], kinds, settings).solve()
+    status, back = str(found.status), np.argsort(order)
+    return Answer(
+        "infeasible" if "PrimalInf" in status else "unbounded" if "DualInf" in status else "solved",
+        np.array(found.x),
+        np.array(found.s)[back],
+        np.array(found.z)[back],
+    )
+
+
+def _scs(P: Matrix, c: Array, A: Matrix, b: Array, cones: Cones) -> Answer:
+    import scs
+    from scipy import sparse
+
+    kinds = {"z": cones.zero, "l": cones.nonnegative, "ep": cones.exponential}
+    lists = {"q": list(cones.second_order), "s": list(cones.semidefinite), "p": list(cones.power)}
+    data = {"P": sparse.csc_matrix(sparse.triu(P)), "A": sparse.csc_matrix(A), "b": b, "c": c}
+    found = scs.solve(data, kinds | lists, verbose=False, eps_abs=1e-8, eps_rel=1e-8, max_iters=20_000)
+    status = found["info"]["status_val"]
+    if status == scs.SIGINT:
+        raise KeyboardInterrupt
+    return Answer(
+        "infeasible" if status == scs.INFEASIBLE else "unbounded" if status == scs.UNBOUNDED else "solved",
+        found["x"],
+        found["s"],
+        found["y"],
+    )
+
+
+def _ecos(P: Matrix, c: Array, A: Matrix, b: Array, cones: Cones) -> Answer:
+    """ECOS takes no quadratic term: compile its programs with `quadratic=False`."""
+    from scipy import sparse
+
+    try:
+        import ecos
+    except ImportError:
+        raise DataError(
+            'ECOS is not installed; from the project folder, run: pip install ".[ecos]"'
+        ) from None
+    if cones.semidefinite or cones.power:
+        raise DataError("ECOS has no semidefinite or power cones; use CLARABEL or SCS")
+    order = np.arange(len(b))
+    triples = order[len(b) - 3 * cones.exponential :].reshape(-1, 3)
+    triples[:] = triples[:, [0, 2, 1]]  # ECOS swaps the last two entries
+    A, b, zero = sparse.csr_matrix(A)[order], b[order], cones.zero
+    kinds = {"l": cones.nonnegative, "q": list(cones.second_order), "e": cones.exponential}
+    equalities = (A[:zero].tocsc(), b[:zero]) if zero else ()
+    found = ecos.solve(c, A[zero:].tocsc(), b[zero:], kinds, *equalities, verbose=False, max_iters=200)
+    status = found["info"]["exitFlag"]
+    if status == -4:
+        raise KeyboardInterrupt
+    return Answer(
+        "infeasible" if status == 1 else "unbounded" if status == 2 else "solved",
+        found["x"],
+        np.concatenate([np.zeros(zero), found["s"]])[order],
+        np.concatenate([found["y"], found["z"]])[order],
+    )
+
+
+SOLVERS: dict[str, Callable[[Matrix, Array, Matrix, Array, Cones], Answer]] = {
+    "CLARABEL": _clarabel,
+    "ECOS": _ecos,
+    "SCS": _scs,
+}

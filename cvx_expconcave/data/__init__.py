@@ -1,0 +1,1 @@
+"""Data intake, labels, and every pass over the rows."""

@@ -1,0 +1,45 @@
+"""Xᵀv as if in twice the working precision, for problems too ill-conditioned for a plain sum."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, Matrix, compiled
+
+_SPLITTER = 2.0**27 + 1
+
+
+@compiled(reorder_sums=False)
+def _accumulate(starts: Array, columns: Array, entries: Array, v: Array, high: Array, low: Array) -> None:
+    for i in range(len(v)):
+        b = v[i]
+        b_head = _SPLITTER * b - (_SPLITTER * b - b)
+        b_tail = b - b_head
+        for k in range(starts[i], starts[i + 1]):
+            a, j = entries[k], columns[k]
+            a_head = _SPLITTER * a - (_SPLITTER * a - a)
+            a_tail = a - a_head
+            product = a * b
+            lost = ((a_head * b_head - product) + a_head * b_tail + a_tail * b_head) + a_tail * b_tail
+            total = high[j] + product
+            part = total - high[j]
+            low[j] += lost + ((high[j] - (total - part)) + (product - part))
+            high[j] = total
+
+
+def transposed_product(X: Matrix, v: Array) -> list[Array]:
+    """Two vectors whose exact sum is Xᵀv (Dekker's product and Knuth's sum, both free of error)."""
+    from scipy.sparse import csr_array
+
+    X = csr_array(X)
+    high, low = np.zeros((2, X.shape[1]))
+    _accumulate(X.indptr.astype(np.int64), X.indices.astype(np.int64), np.array(X.data), v, high, low)
+    return [high, low]
+
+
+def exact_total(vectors: Sequence[Array]) -> Array:
+    """The sum of some vectors, rounded once."""
+    if not np.isfinite(vectors).all():
+        return np.full(len(vectors[0]), np.nan)
+    return np.array([math.fsum(parts) for parts in zip(*vectors)])

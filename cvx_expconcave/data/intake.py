@@ -1,0 +1,192 @@
+"""From what users pass (arrays, frames, sparse matrices) to validated arrays with labels."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, Matrix
+from cvx_expconcave.data.labels import Columns, quoted, unknown_name
+from cvx_expconcave.errors import DataError
+
+
+@dataclass(frozen=True)
+class Table:
+    """A matrix of floats that may share memory with the user's, and its labels."""
+
+    values: Matrix
+    columns: Columns
+    row_labels: Sequence[Any]
+
+    def reject(self, name: str, is_bad: Any, what: str | None = None) -> None:
+        """Raise for the first entry that `is_bad` marks, naming its row and column."""
+        if isinstance(self.values, np.ndarray):
+            rows, columns = np.nonzero(is_bad(self.values))
+        else:
+            entries = self.values.tocoo()
+            bad = is_bad(entries.data)
+            rows, columns = entries.row[bad], entries.col[bad]
+        if len(rows):
+            row, column = int(rows[0]), int(columns[0])
+            place = f"row {quoted(self.row_labels[row])}, column {quoted(self.columns.names[column])}"
+            raise DataError(f"{name} has {what or _describe(self.values[row, column])} in {place}")
+
+    def require_finite(self, name: str = "X") -> None:
+        self.reject(name, lambda values: ~np.isfinite(values))
+
+
+def _describe(number: float) -> str:
+    return "NaN" if np.isnan(number) else "infinity"
+
+
+def is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+
+
+def _index_of(data: Any) -> Any:
+    """The row labels of a pandas object, else None."""
+    index = getattr(data, "index", None)
+    return None if callable(index) else index
+
+
+def as_floats(data: Any, name: str) -> Array:
+    """Real numbers as float64, without a copy where they already are."""
+    if np.ma.isMaskedArray(data):
+        data = data.astype(float).filled(np.nan)
+    try:
+        values = np.asarray(data)
+        if values.dtype.kind == "O" and _index_of(data) is not None:
+            values = data.to_numpy(na_value=np.nan)
+        if values.dtype.kind in "cmMSU" or (values.dtype.kind == "O" and str in map(type, values.flat)):
+            raise TypeError(f"it holds {'complex numbers' if values.dtype.kind == 'c' else 'text or dates'}")
+        return values.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{name} must hold real numbers: {error}") from None
+
+
+def _frame_values(frame: Any, names: Sequence[Any], name: str) -> Array:
+    # polars would turn a date column into numbers, so its types are looked at first.
+    if not any(getattr(dtype, "is_temporal", bool)() for dtype in frame.dtypes):
+        try:
+            return as_floats(frame, name)
+        except DataError:
+            pass
+    return np.column_stack([as_floats(frame[column], f"column {column!r} of {name}") for column in names])
+
+
+def read_table(X: Any, name: str = "X") -> Table:
+    """Read an array, a pandas or polars frame, or a scipy.sparse matrix. Entries may still be NaN."""
+    names = tuple(X.columns) if hasattr(X, "columns") else None
+    if names is not None:
+        if repeated := [column for column, count in Counter(names).items() if count > 1]:
+            raise DataError(f"{name} has more than one column named {repeated[0]!r}")
+        values = _frame_values(X, names, name)
+    elif is_sparse(X):
+        values = sys.modules["scipy.sparse"].csr_array(X, copy=True)
+        values.data = as_floats(values.data, name)
+        values.sum_duplicates()
+    else:
+        values = as_floats(X, name)
+    if values.ndim != 2:
+        raise DataError(f"{name} must have one row for each example and two dimensions, not {values.ndim}")
+    if 0 in values.shape:
+        raise DataError(f"{name} is empty: its shape is {values.shape}")
+    count, width = values.shape
+    index = _index_of(X) if names is not None else None
+    columns = Columns.numbered(width) if names in (None, tuple(range(width))) else Columns(names or ())
+    return Table(values, columns, range(count) if index is None else index)
+
+
+def read_matching(X: Any, columns: Columns) -> Table:
+    """Read new rows for a fitted model. Named columns are matched by name."""
+    table = read_table(X)
+    values = table.values
+    if columns.named and table.columns.named and table.columns != columns:
+        for column in columns.names:
+            if column not in table.columns.names:
+                raise unknown_name("column in X for the weight", column, table.columns.names)
+        values = values[:, [table.columns.position(column) for column in columns.names]]
+    if values.shape[1] != len(columns):
+        raise DataError(f"X has {values.shape[1]} columns, but the model has {len(columns)}")
+    table = Table(values, columns, table.row_labels)
+    table.require_finite()
+    return table
+
+
+def _one_per_row(values: Array, data: Any, name: str, row_labels: Sequence[Any]) -> Array:
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.shape != (len(row_labels),):
+        raise DataError(f"{name} has shape {values.shape}, but X has {len(row_labels)} rows")
+    index = _index_of(data)
+    labelled = index is not None and not isinstance(row_labels, range)
+    if labelled and not index.equals(row_labels) and index.isin(row_labels).all():
+        raise DataError(f"{name} has the row labels of X in another order; reindex it, or pass an array")
+    return values
+
+
+def read_vector(data: Any, name: str, row_labels: Sequence[Any]) -> Array:
+    """A private copy of one finite number for each row."""
+    values = _one_per_row(as_floats(data, name), data, name, row_labels).copy()
+    if not np.isfinite(values).all():
+        row = int(np.argmin(np.isfinite(values)))
+        raise DataError(f"{name} has {_describe(values[row])} in row {quoted(row_labels[row])}")
+    return values
+
+
+def read_weights(data: Any, row_labels: Sequence[Any]) -> Array:
+    if data is None:
+        return np.ones(len(row_labels))
+    weight = read_vector(data, "sample_weight", row_labels)
+    if (weight < 0).any():
+        raise DataError(f"sample_weight is negative in row {quoted(row_labels[int(np.argmax(weight < 0))])}")
+    if not weight.any():
+        raise DataError("every sample_weight is zero")
+    return weight
+
+
+def read_classes(data: Any, row_labels: Sequence[Any]) -> tuple[Array, tuple[Any, Any]]:
+    """Any two labels as −1 and +1. The label that sorts last is +1."""
+    labels = _one_per_row(np.asarray(data), data, "y", row_labels)
+    if labels.dtype.kind in "fc":
+        labels = read_vector(data, "y", row_labels)
+    elif labels.dtype.kind == "O":
+        import pandas as pd
+
+        if (missing := pd.isna(labels)).any():
+            raise DataError(f"y has no label in row {quoted(row_labels[int(np.argmax(missing))])}")
+    differs = labels != labels[0]
+    found = labels[[0, int(np.argmax(differs))]]
+    if (differs & (labels != found[1])).any():
+        some = list(dict.fromkeys(labels.tolist()))
+        raise DataError(f"y must have two classes, but has {len(some)}: {', '.join(map(repr, some[:5]))}")
+    classes = order_classes(found.tolist())
+    return np.where(labels == classes[1], 1.0, -1.0), classes
+
+
+def order_classes(found: list[Any]) -> tuple[Any, Any]:
+    """The negative and the positive class, given the labels that occur."""
+    first, last = found[0], found[-1]
+    if first != last:
+        try:
+            return min(found), max(found)
+        except TypeError:
+            raise DataError(f"the classes {first!r} and {last!r} cannot be ordered; use one type") from None
+    if first in (-1, 0, 1):
+        return (-1, first) if first == 1 else (first, 1)
+    raise DataError(f"y has the single class {first!r}; code it as -1 or +1 to say which side it is")
+
+
+def design_matrix(values: Matrix, intercept: bool) -> Matrix:
+    """A private copy of the values, row by row in memory, with a last column of ones for an intercept."""
+    count, width = values.shape
+    if not isinstance(values, np.ndarray):  # `read_table` has copied it
+        sparse = sys.modules["scipy.sparse"]
+        return sparse.hstack([values, sparse.csr_array(np.ones((count, 1)))], "csr") if intercept else values
+    design = np.empty((count, width + intercept))
+    design[:, :width] = values
+    design[:, width:] = 1.0
+    return design

@@ -1,0 +1,459 @@
+"""The compiled quadratic routine: minimise ½(x−c)ᵀH(x−c) + gᵀ(x−c) over bounds, rows and norm balls.
+
+It is a primal active-set method, so bounds are met exactly and a warm start costs one factorisation.
+The L1 ball is one more row, whose entries are the signs of the current orthant. The L2 ball is a shift of
+the diagonal, found by Newton's method. The kernels share one file because numba's cache checks only the
+caller's file for changes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import EPS, Array, compiled
+
+_PIVOT_FLOOR = 1e-13  # a smaller Cholesky pivot, relative to the diagonal, is rounding
+_CANCELLED = 1e-13  # a smaller sum, relative to its terms, is zero
+
+
+class Geometry(NamedTuple):
+    """lower ≤ x ≤ upper, Ax ≤ b with the first rows as equalities, and balls on the first `width` entries."""
+
+    lower: Array
+    upper: Array
+    A: Array
+    b: Array
+    equalities: int
+    l1_radius: float
+    l2_radius: float
+    width: int
+
+
+class Face(NamedTuple):
+    """A feasible point and its working set. The kernels update it in place."""
+
+    point: Array
+    fixed: Array  # entries held at a bound, or at 0 by the L1 ball
+    sign: Array  # the orthant, for the L1 ball
+    active: Array  # for each row, then the L1 ball
+    multipliers: Array  # for each row, the L1 ball, then the L2 ball as ½‖x‖²
+
+
+@compiled()
+def _dot(left: Array, right: Array, count: int) -> float:
+    total = 0.0
+    for j in range(count):
+        total += left[j] * right[j]
+    return total
+
+
+@compiled()
+def _copy(source: Array, target: Array) -> None:
+    for j in range(len(source)):
+        target[j] = source[j]
+
+
+@compiled()
+def _copy_face(source: Face, target: Face) -> None:
+    _copy(source.point, target.point)
+    _copy(source.fixed, target.fixed)
+    _copy(source.sign, target.sign)
+    _copy(source.active, target.active)
+
+
+@compiled()
+def _row(geometry: Geometry, face: Face, r: int) -> tuple[Array, float]:
+    if r < len(geometry.b):
+        return geometry.A[r], geometry.b[r]
+    return face.sign, geometry.l1_radius
+
+
+@compiled()
+def _slack(row: Array, limit: float, x: Array) -> tuple[float, float]:
+    """limit − row·x, and the rounding in it."""
+    slack, size = limit, abs(limit)
+    for j in range(len(x)):
+        slack -= row[j] * x[j]
+        size += abs(row[j] * x[j])
+    return slack, 16 * EPS * size
+
+
+@compiled()
+def _limits(geometry: Geometry, face: Face, j: int, in_orthant: bool) -> tuple[float, float]:
+    lower, upper = geometry.lower[j], geometry.upper[j]
+    if in_orthant and face.sign[j] > 0:
+        return max(lower, 0.0), upper
+    if in_orthant and face.sign[j] < 0:
+        return lower, min(upper, 0.0)
+    return lower, upper
+
+
+@compiled()
+def eliminate(table: Array, scale: Array) -> Array:
+    """Gauss–Jordan elimination on the first `len(scale)` columns. Returns each row's pivot, or −1.
+
+    Pivots are the largest entries in the given scale, and rank is judged by cancellation, so neither
+    depends on the units of the columns.
+    """
+    rows, columns = table.shape
+    size = np.zeros((rows, columns))
+    pivots = np.full(rows, -1)
+    for r in range(rows):
+        largest = 0.0
+        for j in range(len(scale)):
+            if abs(table[r, j]) * scale[j] > largest:
+                largest, pivots[r] = abs(table[r, j]) * scale[j], j
+        if pivots[r] < 0:
+            continue
+        pivot = table[r, pivots[r]]
+        for j in range(columns):
+            table[r, j] /= pivot
+            size[r, j] = size[r, j] / abs(pivot) + abs(table[r, j])
+        for other in range(rows):
+            factor = table[other, pivots[r]]
+            if other != r and factor != 0:
+                for j in range(columns):
+                    size[other, j] = max(size[other, j], abs(table[other, j]), abs(factor * table[r, j]))
+                    table[other, j] -= factor * table[r, j]
+                    if j < len(scale) and abs(table[other, j]) <= _CANCELLED * size[other, j]:
+                        table[other, j] = 0.0
+    return pivots
+
+
+@compiled()
+def _factor(matrix: Array, sizes: Array) -> None:
+    """Cholesky in place, with reciprocal pivots. A floor on the pivots lets the matrix be singular."""
+    for i in range(len(matrix)):
+        row = matrix[i]
+        for j in range(i):
+            row[j] = (row[j] - _dot(row, matrix[j], j)) * matrix[j, j]
+        row[i] = 1 / np.sqrt(max(row[i] - _dot(row, row, i), _PIVOT_FLOOR * sizes[i]))
+
+
+@compiled()
+def _descend(factor: Array, table: Array, basic: Array, loose: Array, slope: Array, step: Array) -> None:
+    """The Newton step on the face for a gradient. Basic entries follow the loose ones through `table`."""
+    count = len(loose)
+    reduced = np.empty(count)
+    for a in range(count):
+        total = -slope[loose[a]]
+        for r in range(len(basic)):
+            total += table[r, a] * slope[basic[r]]
+        reduced[a] = (total - _dot(factor[a], reduced, a)) * factor[a, a]
+    for j in range(len(step)):
+        step[j] = 0.0
+    for a in range(count - 1, -1, -1):
+        move = reduced[a] * factor[a, a]
+        step[loose[a]] = reduced[a] = move
+        for c in range(a):
+            reduced[c] -= factor[a, c] * move
+    for r in range(len(basic)):
+        step[basic[r]] = -_dot(table[r], reduced, count)
+
+
+@compiled()
+def _gradient(H: Array, g: Array, offset: Array, x: Array, shift: Array, slope: Array, noise: Array) -> None:
+    for i in range(len(g)):
+        total, size = g[i] + shift[i] * x[i], abs(g[i]) + abs(shift[i] * x[i])
+        for j in range(len(g)):
+            total += H[i, j] * offset[j]
+            size += abs(H[i, j] * offset[j])
+        slope[i], noise[i] = total, 8 * EPS * size
+
+
+@compiled()
+def _solve_face(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, work: Array) -> None:
+    """Put the point on its active rows, and find the step to the minimiser on the face.
+
+    `work` has the diagonal shift. It receives the step, the Lagrangian's gradient after the step, that
+    gradient's rounding, and the derivative of the minimiser in the ball's multiplier.
+    """
+    x, size = face.point, len(g)
+    shift, step, slope, noise, tangent, spare = work[0], work[1], work[2], work[3], work[4], work[5]
+    rows, count = np.empty(len(face.active), np.int64), 0
+    for r in range(len(face.active)):
+        face.multipliers[r] = 0.0
+        if face.active[r]:
+            rows[count] = r
+            count += 1
+    table = np.zeros((count, size + 1 + count))
+    for k in range(count):
+        row, limit = _row(geometry, face, rows[k])
+        for j in range(size):
+            table[k, j] = 0.0 if face.fixed[j] else row[j]
+        table[k, size], table[k, size + 1 + k] = limit - _dot(row, x, size), 1.0
+    for j in range(size):
+        spare[j] = 1 / np.sqrt(H[j, j] + shift[j])
+    pivots = eliminate(table, spare)
+
+    basic, rank = np.empty(count, np.int64), 0
+    for k in range(count):
+        if pivots[k] >= 0:
+            x[pivots[k]] += table[k, size]
+            spare[pivots[k]] = -1.0
+            basic[rank] = pivots[k]
+            _copy(table[k], table[rank])
+            rank += 1
+        elif rows[k] >= geometry.equalities:
+            face.active[rows[k]] = False
+    loose, free = np.empty(size, np.int64), 0
+    for j in range(size):
+        if not face.fixed[j] and spare[j] >= 0:
+            loose[free] = j
+            for r in range(rank):
+                table[r, free] = table[r, j]
+            free += 1
+    basic, loose = basic[:rank], loose[:free]
+
+    factor, sizes = np.empty((free, free)), np.empty(free)
+    for a in range(free):
+        for c in range(a + 1):
+            factor[a, c] = H[loose[a], loose[c]]
+        factor[a, a] += shift[loose[a]]
+        sizes[a] = factor[a, a]
+    for r in range(rank):
+        for a in range(free):  # half of the basic block goes to each side of the symmetric update
+            spare[a] = H[basic[r], loose[a]] - shift[basic[r]] * table[r, a] / 2
+            for other in range(rank):
+                spare[a] -= H[basic[r], basic[other]] * table[other, a] / 2
+        for a in range(free):
+            for c in range(a + 1):
+                factor[a, c] -= table[r, a] * spare[c] + spare[a] * table[r, c]
+    _factor(factor, sizes)
+
+    for j in range(size):
+        spare[j] = x[j] - center[j]
+    _gradient(H, g, spare, x, shift, slope, noise)
+    _descend(factor, table, basic, loose, slope, step)
+    for j in range(size):
+        spare[j] += step[j]
+        tangent[j] = x[j] + step[j]
+    _gradient(H, g, spare, tangent, shift, slope, noise)
+    if geometry.l2_radius < np.inf:
+        for j in range(size):
+            spare[j] = tangent[j] if j < geometry.width else 0.0
+        _descend(factor, table, basic, loose, spare, tangent)
+
+    doubt = np.zeros(count)
+    for k in range(count):
+        for r in range(rank):
+            face.multipliers[rows[k]] -= table[r, size + 1 + k] * slope[basic[r]]
+            doubt[k] += abs(table[r, size + 1 + k]) * noise[basic[r]]
+    for k in range(count):
+        row, multiplier = _row(geometry, face, rows[k])[0], face.multipliers[rows[k]]
+        for j in range(size):
+            noise[j] += abs(row[j]) * (doubt[k] + 8 * EPS * abs(multiplier))
+            if rows[k] < len(geometry.b):
+                slope[j] += multiplier * row[j]
+        if rows[k] >= geometry.equalities and -doubt[k] <= multiplier < 0:
+            face.multipliers[rows[k]] = 0.0
+
+
+@compiled()
+def _release(H: Array, geometry: Geometry, face: Face, work: Array, barred: Array, every: bool) -> int:
+    """Free the constraint that holds the objective up most, or all such. Returns its index, or −1."""
+    x, size = face.point, len(face.point)
+    shift, slope, noise = work[0], work[2], work[3]
+    best, best_gain, best_side = -1, 0.0, 0.0
+    for k in range(size + len(face.active)):
+        gain, side = 0.0, 0.0
+        if k < size and face.fixed[k]:
+            price = max(face.multipliers[-2], 0.0) if k < geometry.width else 0.0
+            up = -slope[k] - (price if x[k] >= 0 else -price) if x[k] < geometry.upper[k] else 0.0
+            down = slope[k] - (price if x[k] <= 0 else -price) if x[k] > geometry.lower[k] else 0.0
+            gain = (max(up, down) - noise[k]) / np.sqrt(H[k, k] + shift[k])
+            side = np.sign(x[k]) if x[k] != 0 else (1.0 if up > down else -1.0)
+        elif k >= size + geometry.equalities and face.multipliers[k - size] < 0:
+            row, length = _row(geometry, face, k - size)[0], 0.0
+            for j in range(size):
+                length += row[j] ** 2 / (H[j, j] + shift[j])
+            gain = -face.multipliers[k - size] * np.sqrt(length)
+        if gain > best_gain and not barred[k]:
+            best, best_gain, best_side = k, 0.0 if every else gain, side
+            if every:
+                _hold(geometry, face, k, False, side)
+    if best >= 0:
+        _hold(geometry, face, best, False, best_side)
+    return best
+
+
+@compiled()
+def _hold(geometry: Geometry, face: Face, k: int, held: bool, side: float) -> None:
+    if k >= len(face.point):
+        face.active[k - len(face.point)] = held
+    else:
+        face.fixed[k] = held
+        if not held and k < geometry.width:
+            face.sign[k] = side
+
+
+@compiled()
+def _peg(geometry: Geometry, face: Face) -> int:
+    """Hold the violated constraints. Returns how many there are, or −1 if the working set is at odds."""
+    x, in_orthant = face.point, face.active[-1]
+    below, above, rows_active, count = 0.0, 0.0, False, 0
+    for j in range(len(x)):
+        clipped = min(max(x[j], geometry.lower[j]), geometry.upper[j])
+        if not in_orthant and j < geometry.width and clipped != 0:
+            face.sign[j] = np.sign(clipped)
+        lower, upper = _limits(geometry, face, j, in_orthant)
+        below, above = below + max(lower - x[j], 0.0), above + max(x[j] - upper, 0.0)
+    for r in range(len(face.active)):
+        rows_active |= face.active[r]
+        row, limit = _row(geometry, face, r)
+        slack, rounding = _slack(row, limit, x)
+        if face.active[r] and not abs(slack) <= 1e3 * rounding:
+            return -1
+        if not face.active[r] and slack < -rounding:
+            face.active[r] = True
+            count += 1
+    for j in range(len(x)):
+        # Under a budget row, pegging both sides at once would leave nothing free to meet it.
+        lower, upper = _limits(geometry, face, j, in_orthant)
+        if (x[j] < lower and (below >= above or not rows_active)) or (
+            x[j] > upper and (above > below or not rows_active)
+        ):
+            x[j], face.fixed[j] = min(max(x[j], lower), upper), True
+            count += 1
+    return count
+
+
+@compiled()
+def _leap(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, work: Array) -> bool:
+    """Change many constraints at a time while that helps. Returns whether it reached the minimiser."""
+    x, size = face.point, len(g)
+    best = Face(x.copy(), face.fixed.copy(), face.sign.copy(), face.active.copy(), face.multipliers)
+    barred = np.zeros(size + len(face.active), np.bool_)
+    lowest = np.inf
+    for _ in range(60):
+        _solve_face(H, g, center, geometry, face, work)
+        for j in range(size):
+            x[j] += work[1, j]
+        violated = _peg(geometry, face)
+        if violated < 0:
+            break
+        if violated == 0:
+            kept = Face(x, face.fixed.copy(), face.sign.copy(), face.active.copy(), face.multipliers)
+            if _release(H, geometry, face, work, barred, True) < 0:
+                return True
+            value = 0.0
+            for i in range(size):
+                pull = 0.0
+                for j in range(size):
+                    pull += H[i, j] * (x[j] - center[j])
+                value += (x[i] - center[i]) * (g[i] + pull / 2) + work[0, i] * x[i] ** 2 / 2
+            if not value < lowest:
+                break
+            lowest = value
+            _copy_face(kept, best)
+    _copy_face(best, face)
+    return False
+
+
+@compiled()
+def _walk(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, work: Array) -> bool:
+    """Change one constraint at a time, never leaving the polytope. Returns whether it finished."""
+    x, size, step = face.point, len(g), work[1]
+    in_orthant = geometry.l1_radius < np.inf
+    barred = np.zeros(size + len(face.active), np.bool_)
+    released = -1
+    for _ in range(100 + 10 * len(barred)):
+        _solve_face(H, g, center, geometry, face, work)
+        length, blocker = 1.0, -1
+        for j in range(size):
+            if step[j] != 0:
+                lower, upper = _limits(geometry, face, j, in_orthant)
+                reach = max(((upper if step[j] > 0 else lower) - x[j]) / step[j], 0.0)
+                if reach < length:
+                    length, blocker = reach, j
+        for r in range(len(face.active)):
+            row, limit = _row(geometry, face, r)
+            fall, rounding = _slack(row, 0.0, step)
+            if not face.active[r] and fall < -64 * rounding:
+                reach = max(limit - _dot(row, x, size), 0.0) / -fall
+                if reach < length:
+                    length, blocker = reach, size + r
+        moved = False
+        for j in range(size):
+            lower, upper = _limits(geometry, face, j, in_orthant)
+            moved |= abs(length * step[j]) > 4 * EPS * abs(x[j])
+            x[j] = min(max(x[j] + length * step[j], lower), upper)
+            if j == blocker:
+                x[j] = upper if step[j] > 0 else lower
+        if blocker >= 0:
+            _hold(geometry, face, blocker, True, 0.0)
+        if blocker >= 0 and blocker == released:  # its multiplier was rounding: do not try it again
+            barred[blocker] = True
+        elif moved and released >= 0:
+            for k in range(len(barred)):
+                barred[k] = False
+        released = -1
+        if blocker < 0:
+            released = _release(H, geometry, face, work, barred, False)
+            if released < 0:
+                return True
+    return False
+
+
+@compiled()
+def minimize(H: Array, g: Array, center: Array, geometry: Geometry, face: Face) -> bool:
+    """Move `face` to the minimiser. H needs a positive diagonal. Returns whether it finished."""
+    x, radius, width = face.point, geometry.l2_radius, geometry.width
+    work = np.zeros((6, len(g)))
+    tangent = work[4]
+    shift, low, high, miss = face.multipliers[-1], -1.0, np.inf, np.inf
+    least, most = np.inf, 0.0
+    for j in range(width):
+        least, most = min(least, H[j, j]), max(most, abs(g[j]) / radius + H[j, j])
+    for _ in range(200):
+        for j in range(width):
+            work[0, j] = shift
+        face.multipliers[-1] = shift
+        if not _leap(H, g, center, geometry, face, work) and not _walk(H, g, center, geometry, face, work):
+            return False
+        length = np.sqrt(_dot(x, x, width))
+        if shift == 0 and length <= radius:
+            return True
+        if length < radius and shift <= EPS * least:  # H is singular, and a minimiser lies inside the ball
+            face.multipliers[-1] = 0.0
+            return True
+        low, high = (shift, high) if length > radius else (low, shift)
+        # Newton's method on 1/‖x‖, which is nearly linear in the shift.
+        change = (length / radius - 1) * length**2 / -_dot(x, tangent, width)
+        last_miss, miss = miss, abs(length / radius - 1)
+        if miss <= 2 * EPS:
+            return True
+        close = abs(change) * np.sqrt(_dot(tangent, tangent, width)) <= 1e-8 * radius
+        if close and (miss <= 1e-13 or miss > last_miss / 2) and shift + change > 0:
+            for j in range(len(x)):
+                lower, upper = _limits(geometry, face, j, face.active[-1])
+                x[j] = min(max(x[j] + change * tangent[j], lower), upper)
+            return True
+        shift = max(shift + change, 0.0) if np.isfinite(change) else (0.0 if length < radius else np.inf)
+        if not low < shift < high:
+            if high == np.inf:
+                shift = max(10 * low, most)
+            else:
+                shift = np.sqrt(low * high) if low > 0 else high / 1e3
+        if high - low <= 4 * EPS * low:
+            return miss <= 1e-8
+    return False
+
+
+@compiled()
+def minimize_each(
+    H: Array, gradients: Array, removed: Array, geometry: Geometry, start: Face, points: Array, prices: Array
+) -> None:
+    """For each row k, minimise with the Hessian H − removedₖremovedₖᵀ. A failure leaves NaN in `points`."""
+    face = Face(start.point.copy(), start.fixed.copy(), start.sign.copy(), start.active.copy(), prices[0])
+    smaller = H.copy()
+    for k in range(len(gradients)):
+        for i in range(len(H)):
+            for j in range(len(H)):
+                smaller[i, j] = H[i, j] - removed[k, i] * removed[k, j]
+            smaller[i, i] = max(smaller[i, i], EPS * H[i, i])
+        face = Face(points[k], face.fixed, face.sign, face.active, prices[k])
+        _copy_face(start, face)
+        _copy(start.multipliers, face.multipliers)
+        if not minimize(smaller, gradients[k], start.point, geometry, face):
+            points[k, 0] = np.nan

@@ -1,0 +1,155 @@
+"""The region of any other DCP domain. It also carries a custom regulariser, as the program's objective."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import EPS, Array, norm, row_dots
+from cvx_expconcave.conic.kkt import Kkt, Pair
+from cvx_expconcave.conic.program import ConeProgram
+from cvx_expconcave.domains.feasibility import empty_domain, smallest_conflict
+from cvx_expconcave.domains.region import FoldSolver, Frame, Position, Region, coordinates
+from cvx_expconcave.errors import ConvergenceError, InfeasibleDomainError
+
+_CHORD_STEPS = 14
+
+
+class Solved(NamedTuple):
+    """A position's state."""
+
+    pair: Pair
+    kkt: Kkt
+    state: Array
+
+
+class ConicRegion(Region):
+    """`modulus` is the part of the regulariser's curvature that the callers' Hessians already hold."""
+
+    cheap = False
+
+    def __init__(self, program: ConeProgram, width: int, modulus: float) -> None:
+        self.program, self.width, self.size = program, width, program.size
+        self.ridge = modulus * (np.arange(self.size) < width)
+        rows, A = program.weight_rows()
+        self.equalities = A[rows < program.cones.zero]
+        self.lower, self.upper = np.full(self.size, -np.inf), np.full(self.size, np.inf)
+        for k in np.flatnonzero(np.count_nonzero(A, axis=1) == 1):
+            j = np.argmax(A[k] != 0)
+            bound, equal = program.b[rows[k]] / A[k, j] + 0.0, rows[k] < program.cones.zero
+            if equal or A[k, j] > 0:
+                self.upper[j] = min(self.upper[j], bound)
+            if equal or A[k, j] < 0:
+                self.lower[j] = max(self.lower[j], bound)
+        origin = np.zeros(self.size)
+        self.start = self._minimize(np.diag(1 + self.ridge), origin, origin, None)
+
+    def cone_program(self) -> ConeProgram:
+        return self.program
+
+    def minimize_quadratic(self, hessian: Array, gradient: Array, center: Array, warm: Position) -> Position:
+        return self._minimize(hessian, gradient, center, warm.state.pair)
+
+    def _conditions(
+        self, hessian: Array, gradient: Array, center: Array, warm: Pair | None, units: Array
+    ) -> Kkt:
+        origin = np.zeros(len(self.program.c)) if warm is None else warm.x.copy()
+        origin[: self.size] = center
+        return Kkt(self.program, units, origin, hessian - np.diag(self.ridge), gradient - self.ridge * center)
+
+    def _minimize(self, hessian: Array, gradient: Array, center: Array, warm: Pair | None) -> Position:
+        # The Hessian sets the natural units, unless a constraint that treats all weights alike dominates.
+        by_curvature = hessian.diagonal() ** -0.5
+        for units in (by_curvature, np.minimum(by_curvature, np.median(by_curvature)), np.ones(self.size)):
+            kkt = self._conditions(hessian, gradient, center, warm, units)
+            settled = False
+            if warm is not None:
+                state, settled = kkt.polish(kkt.state(warm), patient=False)
+            if not settled:
+                status, guess = kkt.guess()
+                if status == "infeasible" and warm is None:
+                    raise self._explain()
+                state, settled = kkt.polish(guess)
+            if settled:
+                pair = kkt.pair(state)
+                point = self.snap(pair.x[: self.size], units)
+                penalty = self.program.value(pair.x) - point @ (self.ridge * point) / 2
+                return Position(point, Solved(pair, kkt, state), penalty)
+        raise ConvergenceError("the conic subproblem could not be solved to rounding")
+
+    def _explain(self) -> InfeasibleDomainError:
+        def feasible(names: list[str]) -> bool:
+            return Kkt(self.program.keeping(names), np.ones(self.size)).guess()[0] != "infeasible"
+
+        return empty_domain(smallest_conflict(list(self.program.entries), feasible) or ["the constraints"])
+
+    def force(self, pair: Pair) -> Array:
+        """The subgradient of the constraints and the regulariser that a pair (or a stack) shows."""
+        total = pair.x @ self.program.P + self.program.c + pair.dual @ self.program.A
+        return total[..., : self.size] - self.ridge * pair.x[..., : self.size]
+
+    def frame(self, position: Position, gradient: Array, scale: Array) -> Frame:
+        pair, kkt, state = position.state
+        program = self.program
+        kept, free, moves, inward = coordinates(self.equalities, scale)
+        doubt = kkt.doubt(state)
+        doubt[: self.size] = 0  # the weights' own equation is the certificate's residual
+        snapped = position.point - pair.x[: self.size]
+        sizes = np.abs(pair.x) @ abs(program.P) + np.abs(program.c) + np.abs(pair.dual) @ abs(program.A)
+        return Frame(
+            along=moves[:, free],
+            inward=inward,
+            normals=self.equalities[kept],
+            equality=np.ones(len(kept), bool),
+            slack=np.zeros(len(kept)),
+            rounding=np.zeros(len(kept)),
+            force=self.force(pair),
+            force_noise=8 * EPS * sizes[: self.size],
+            drift=2 * norm(kkt.sensitivity(state)[0] @ doubt) + norm(snapped),
+            drift_cost=kkt.gap(state) + float(np.abs(gradient) @ np.abs(snapped)),
+        )
+
+    def binding(self, position: Position, gradient: Array) -> dict[str, float]:
+        return position.state.kkt.binding(position.state.state)
+
+    def fold_solver(self, hessian: Array, gradient: Array, position: Position) -> FoldSolver:
+        """Chord steps with the fit's Jacobian, corrected by Sherman–Morrison for each removed row."""
+        units, size = hessian.diagonal() ** -0.5, self.size
+        kkt = self._conditions(hessian, gradient, position.point, position.state.pair, units)
+        base = kkt.state(position.state.pair)
+        tolerance, solve = kkt.tolerance(base), kkt.inverse(base)
+        inverse = solve(np.eye(len(base))) if kkt.dense else None
+        column = kkt.column[:size]
+
+        def chord(residuals: Array) -> Array:
+            return solve(residuals) if inverse is None else residuals @ inverse
+
+        def solver(gradients: Array, removed: Array) -> tuple[Array, Array]:
+            change, rank_one = (
+                (gradients - gradient) * column / kkt.cost,
+                removed * column / np.sqrt(kkt.cost),
+            )
+            answer = chord(np.pad(rank_one, ((0, 0), (0, len(base) - size))))
+            answer /= 1 - row_dots(rank_one, answer[:, :size])[:, None]
+            states, open_ = np.tile(base, (len(gradients), 1)), np.arange(len(gradients))
+            for _ in range(_CHORD_STEPS):
+                state, vector = states[open_], rank_one[open_]
+                residual = kkt.residual(state)
+                residual[:, :size] += change[open_] - vector * row_dots(vector, state[:, :size])[:, None]
+                unsettled = ~(np.abs(residual) <= tolerance).all(axis=1)
+                open_, step = open_[unsettled], chord(residual[unsettled])
+                if not len(open_):
+                    break
+                states[open_] -= step + answer[open_] * row_dots(vector[unsettled], step[:, :size])[:, None]
+            pairs = kkt.pair(states)
+            points, normals = self.snap(pairs.x[:, :size], units), self.force(pairs)
+            for k in open_:
+                smaller = hessian - np.outer(removed[k], removed[k])
+                np.fill_diagonal(smaller, np.maximum(smaller.diagonal(), EPS * hessian.diagonal()))
+                try:
+                    found = self.minimize_quadratic(smaller, gradients[k], position.point, position)
+                    points[k], normals[k] = found.point, self.force(found.state.pair)
+                except ConvergenceError:
+                    points[k] = np.nan
+            return points, normals
+
+        return solver

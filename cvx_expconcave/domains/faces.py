@@ -1,0 +1,60 @@
+"""The coordinates of a polytope's face, and whether points stay in the polytope."""
+
+import numpy as np
+
+from cvx_expconcave.arrays import EPS, Array, row_dots
+from cvx_expconcave.domains.active_set import Face, Geometry
+from cvx_expconcave.domains.region import Frame, coordinates
+
+
+def face_frame(geometry: Geometry, face: Face, gradient: Array, scale: Array) -> tuple[Frame, Array]:
+    """The frame at a face. Its first constraints are rows, whose places in the multipliers come second."""
+    x, count, size = face.point, len(geometry.b), len(face.point)
+    w = x * (np.arange(size) < geometry.width)
+    places = np.flatnonzero(np.append(face.active, face.multipliers[-1] > 0))
+    at_zero = face.fixed & (x == 0)
+    rows = np.vstack([geometry.A, np.where(at_zero, 0.0, face.sign), w])[places]
+    limits = np.append(geometry.b, [geometry.l1_radius, (geometry.l2_radius**2 + w @ w) / 2])[places]
+    kept, free, moves, inward = coordinates(rows, scale * ~face.fixed)
+    places, rows, limits = places[kept], rows[kept], limits[kept]
+
+    at_lower, at_upper = x == geometry.lower, x == geometry.upper
+    in_l1 = count in places
+    held = np.flatnonzero(face.fixed & (at_lower | at_upper | (at_zero & in_l1)))
+    free[held] = False
+    # An entry that only the L1 ball holds at 0 may leave to either side. The downhill side is the test.
+    sides = np.where(
+        at_lower[held], 1.0, np.where(at_upper[held] | (gradient @ moves[:, held] > 0), -1.0, 1.0)
+    )
+    leaving = moves[:, held] * sides
+    if in_l1:
+        l1_row = int(np.searchsorted(places, count))
+        leaving += np.outer(inward[:, l1_row], at_zero[held])
+        rows[l1_row, held] += sides * at_zero[held]
+    exact = np.zeros(len(held))
+    frame = Frame(
+        along=moves[:, free],
+        inward=np.hstack([inward, leaving]),
+        normals=np.vstack([rows, -sides[:, None] * (held[:, None] == np.arange(size))]),
+        equality=np.append(places < geometry.equalities, (at_lower & at_upper)[held]),
+        slack=np.append(limits - rows @ x, exact),
+        rounding=np.append(4 * EPS * (np.abs(rows) @ np.abs(x)), exact),
+        curvature=max(float(gradient @ inward[:, -1]), 0.0) if count + 1 in places else 0.0,
+    )
+    return frame, places
+
+
+def contains(geometry: Geometry, face: Face, points: Array, slack: float = 16 * EPS) -> Array:
+    """Which points meet every constraint: bounds exactly, the face's rows and ball to the given slack."""
+    inside = ((points >= geometry.lower) & (points <= geometry.upper)).all(axis=1)
+    allowed = np.where(np.append(face.active, face.multipliers[-1] > 0), slack, 16 * EPS)
+    w = points[:, : geometry.width]
+    if len(geometry.b):
+        excess = points @ geometry.A.T - geometry.b
+        excess[:, : geometry.equalities] = np.abs(excess[:, : geometry.equalities])
+        inside &= (excess <= allowed[:-2] * (np.abs(points) @ np.abs(geometry.A.T))).all(axis=1)
+    if geometry.l1_radius < np.inf:
+        inside &= np.abs(w).sum(axis=1) <= geometry.l1_radius * (1 + allowed[-2])
+    if geometry.l2_radius < np.inf:
+        inside &= row_dots(w, w) <= geometry.l2_radius**2 * (1 + allowed[-1])
+    return inside

@@ -1,0 +1,97 @@
+"""The region of built-in and affine domains: a polytope cut by norm balls, solved in compiled code."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cvx_expconcave.arrays import EPS, Array, norm
+from cvx_expconcave.conic.program import ConeProgram, compile_program
+from cvx_expconcave.data.labels import Columns
+from cvx_expconcave.domains.active_set import Face, minimize
+from cvx_expconcave.domains.faces import contains, face_frame
+from cvx_expconcave.domains.feasibility import explain_limits, first_point
+from cvx_expconcave.domains.limits import Limit, assemble, row_limits
+from cvx_expconcave.domains.polytope_folds import PolytopeFolds
+from cvx_expconcave.domains.region import FoldSolver, Frame, Position, Region
+from cvx_expconcave.errors import ConvergenceError
+
+
+class PolytopeRegion(Region):
+    """A position's state is the kernel's `Face`."""
+
+    cheap = True
+
+    def __init__(self, limits: Sequence[Limit], width: int, size: int) -> None:
+        self.limits, self.width, self.size = limits, width, size
+        found = first_point(assemble(limits, width, size))
+        if found is None:
+            raise explain_limits(limits, width)
+        self.geometry, face = found
+        self.start = Position(face.point, face)
+        self.lower, self.upper = self.geometry.lower, self.geometry.upper
+
+    @property
+    def unconstrained(self) -> bool:
+        return not self.limits
+
+    @property
+    def equalities(self) -> Array:  # type: ignore[override]
+        pinned = np.flatnonzero(self.lower == self.upper)
+        return np.vstack(
+            [pinned[:, None] == np.arange(self.size), self.geometry.A[: self.geometry.equalities]]
+        )
+
+    def minimize_quadratic(self, hessian: Array, gradient: Array, center: Array, warm: Position) -> Position:
+        face = Face(*(array.copy() for array in warm.state))
+        arguments = (np.require(array, float, "CW") for array in (hessian, gradient, center))  # one signature
+        if not minimize(*arguments, self.geometry, face) or not np.isfinite(face.point).all():
+            raise ConvergenceError("the quadratic subproblem did not settle on an active set")
+        if self.limits:  # a bound that is active with a multiplier of 0 is only reached to rounding
+            face.point[:] = self.snap(face.point, hessian.diagonal() ** -0.5)
+        return Position(face.point, face)
+
+    def slide(self, position: Position, step: Array) -> Position | None:
+        point = position.point + step
+        if not contains(self.geometry, position.state, point[None], slack=1e-9)[0]:
+            return None
+        return Position(point, position.state._replace(point=point))
+
+    def frame(self, position: Position, gradient: Array, scale: Array) -> Frame:
+        return face_frame(self.geometry, position.state, gradient, scale)[0]
+
+    def fold_solver(self, hessian: Array, gradient: Array, position: Position) -> FoldSolver:
+        return PolytopeFolds(self.geometry, hessian, gradient, position.state)
+
+    def cone_program(self) -> ConeProgram:
+        from cvx_expconcave.domains.variable import Weights
+
+        w = Weights(Columns.numbered(self.size))
+        constraints = {limit.name: limit.constraint(w[: self.width]) for limit in self.limits}
+        return compile_program([w], 0, constraints)
+
+    def binding(self, position: Position, gradient: Array) -> dict[str, float]:
+        geometry, face, x = self.geometry, position.state, position.point
+        rows, prices = len(geometry.b), face.multipliers
+        w = x[: self.width]
+        tight = np.abs(geometry.b - geometry.A @ x) <= 64 * EPS * (np.abs(geometry.A) @ np.abs(x))
+        names = [limit.label(k) for limit in row_limits(self.limits) for k in range(len(limit.value))]
+        binding = {names[r]: float(prices[r]) for r in np.flatnonzero(tight | face.active[:rows])}
+        l1_price = prices[rows]
+        slope = (gradient + prices[:rows] @ geometry.A)[: self.width] + prices[-1] * w
+        bound_prices = {
+            "lower": slope + np.where(w > 0, l1_price, -l1_price),
+            "upper": -slope + np.where(w < 0, l1_price, -l1_price),
+        }
+        ball_prices = {"l1": l1_price, "l2": prices[-1] * norm(w)}
+        for limit in self.limits:
+            if limit.kind in bound_prices:
+                left = bound_prices[limit.kind]
+                for k in np.flatnonzero(w[limit.subject] == limit.value):
+                    price = max(float(left[limit.subject[k]]), 0.0)
+                    binding[limit.label(k)] = price if limit.unit is None else price / float(limit.unit[k])
+                    left[limit.subject[k]] = 0.0  # a second limit at the same place adds nothing
+            elif limit.kind in ball_prices and np.linalg.norm(w, int(limit.kind[1])) >= limit.value[0] * (
+                1 - 1e-12
+            ):
+                binding[limit.name], ball_prices[limit.kind] = float(ball_prices[limit.kind]), 0.0
+        return binding

@@ -1,0 +1,155 @@
+"""Bounds on the error of a point, from its stationarity residual. `docs/certificates.md` has the argument."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import EPS, Array, norm, row_norms
+from cvx_expconcave.data.exact_sums import exact_total, transposed_product
+from cvx_expconcave.domains.region import Frame, Position, Region
+from cvx_expconcave.engines.metric import Metric, whiten, whiten_from_rows
+from cvx_expconcave.objective import Curvature, Evaluation, Objective
+
+# Near the point the true curvature is at least this share of the matrix that stands for it: half for the
+# rows (`Loss.room`), a quarter for a ball, and the rest for the matrix's own rounding.
+_SHARE = 0.22
+
+
+class Certificate(NamedTuple):
+    gap: float
+    error_bound: float  # infinite if the objective is flat in some direction
+    drift: float
+    reach: float  # the bounds are true only if every row has this much room
+    feasible: bool
+    step: Array  # the Newton step on the face
+
+
+def certify(
+    objective: Objective,
+    region: Region,
+    position: Position,
+    evaluation: Evaluation,
+    curvature: Curvature,
+    careful: bool = False,
+) -> Certificate | None:
+    """None if the curvature cannot be vouched for. `careful` needs the curvature at the point itself."""
+    certificate = _certify(objective, region, position, evaluation, curvature, careful, 0.0)
+    if certificate is None or certificate.reach <= evaluation.room:
+        return certificate
+    if careful:  # do without the rows whose curvature may vanish nearby, such as those on a hinge's margin
+        for least_room in (16 * certificate.reach, 1e4 * certificate.reach):
+            fewer = objective.curvature(position.point, least_room=least_room)
+            retry = _certify(objective, region, position, evaluation, fewer, True, least_room)
+            if retry is not None and retry.reach <= least_room:
+                return retry
+        return certificate._replace(gap=np.inf, error_bound=np.inf)
+    return None
+
+
+def _certify(
+    objective: Objective,
+    region: Region,
+    position: Position,
+    evaluation: Evaluation,
+    curvature: Curvature,
+    careful: bool,
+    least_room: float,
+) -> Certificate | None:
+    point, diagonal = position.point, curvature.matrix.diagonal()
+    frame = region.frame(position, evaluation.gradient, np.where(diagonal > 0, diagonal, 1.0) ** -0.5)
+    if frame.curvature:
+        ball = np.diag(frame.curvature * (np.arange(region.size) < region.width))
+        curvature = curvature._replace(matrix=curvature.matrix + ball)
+    H = curvature.matrix
+    prices, gradient, noise = _balance(frame, evaluation, careful)
+
+    # A constraint whose multiplier is surely positive pins the minimiser to it. Any other is let go,
+    # though its multiplier may still cancel the gradient.
+    held, step = np.ones(len(prices), bool), None
+    while True:
+        directions = np.hstack([frame.along, frame.inward[:, ~held]])
+        if careful:
+            metric = whiten_from_rows(objective, curvature, directions, frame.curvature, least_room)
+        else:
+            metric = whiten(objective, curvature, point, directions if len(prices) else None)
+        if metric is None:
+            return None
+        basis = metric.basis
+        residual = norm(gradient @ basis) + norm(noise @ np.abs(basis)) + metric.noise * bool(basis.size)
+        direct = frame.inward[:, held]
+        pulled = H @ direct
+        inward = direct - basis @ (basis.T @ pulled)  # the cheapest way to open each slack
+        if step is None:
+            step = -basis @ (gradient @ basis) - inward @ frame.slack
+        stiffness = np.sqrt(np.abs(np.einsum("jk,jk->k", direct, pulled)))
+        margins = (
+            prices[held] + gradient @ inward - noise @ np.abs(inward) - (residual + metric.noise) * stiffness
+        )
+        weak = (margins <= 0) & ~frame.equality[held]
+        if not weak.any():
+            break
+        held[np.flatnonzero(held)[weak]] = False
+
+    flat_cost = _flat_cost(objective, metric, point, gradient, noise, least_room)
+    if flat_cost is None:
+        return None
+    return _bounds(objective, frame, metric, held, inward, margins, residual, prices, flat_cost, step)
+
+
+def _balance(frame: Frame, evaluation: Evaluation, careful: bool) -> tuple[Array, Array, Array]:
+    """Multipliers of the right signs, the gradient that they leave, and the rounding in it."""
+    gradient = evaluation.gradient + frame.force
+    noise = evaluation.gradient_noise + frame.force_noise
+    prices = gradient @ frame.inward
+    prices = np.where(frame.equality, prices, np.maximum(prices, 0))
+    if careful:
+        parts = [evaluation.gradient, evaluation.gradient_tail, frame.force + np.zeros(len(gradient))]
+        gradient = exact_total(parts + transposed_product(frame.normals, prices))
+        return prices, gradient, noise + 4 * EPS * np.abs(gradient)
+    sizes = np.abs(gradient) + np.abs(prices) @ np.abs(frame.normals)
+    return prices, gradient + prices @ frame.normals, noise + 2 * EPS * sizes
+
+
+def _flat_cost(
+    objective: Objective, metric: Metric, point: Array, gradient: Array, noise: Array, least_room: float
+) -> float | None:
+    """What the flat directions may add to the gap, or None if the objective slopes along one."""
+    if not metric.flat.size:
+        return 0.0
+    norms = objective.rows.column_norms
+    slopes = objective.evaluate(point).gradient_noise
+    noise = 16 * (noise + slopes + (EPS * (norms @ np.abs(point)) + least_room) * norms)
+    if (np.abs(gradient @ metric.flat) > noise @ np.abs(metric.flat)).any():
+        return None
+    return float(np.minimum(np.abs(gradient), noise) @ np.abs(point))
+
+
+def _bounds(
+    objective: Objective,
+    frame: Frame,
+    metric: Metric,
+    held: Array,
+    inward: Array,
+    margins: Array,
+    residual: float,
+    prices: Array,
+    flat_cost: float,
+    step: Array,
+) -> Certificate:
+    norms, misses = objective.rows.column_norms, np.abs(frame.slack) + frame.rounding
+    off_face = np.abs(inward) @ misses[held] + np.abs(frame.inward[:, ~held]) @ misses[~held]
+    drift = 2 * norm(off_face) + frame.drift
+    along = residual / _SHARE
+    budget = residual * along  # the most that opening slack could gain
+    opening = (np.abs(inward) * (budget / np.where(frame.equality[held], np.inf, margins))).T
+    error = along * norm(metric.basis) + row_norms(opening).max(initial=0.0) + drift
+    return Certificate(
+        gap=budget + float(np.abs(prices) @ misses) + frame.drift_cost + flat_cost,
+        error_bound=np.inf if metric.flat.size else float(error),
+        drift=drift,
+        reach=along * metric.reach + (opening @ norms).max(initial=0.0) + 2 * off_face @ norms,
+        feasible=bool(
+            (np.where(frame.equality, np.abs(frame.slack), -frame.slack) <= 64 * frame.rounding).all()
+        ),
+        step=step,
+    )

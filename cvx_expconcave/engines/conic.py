@@ -1,0 +1,75 @@
+"""The conic engine: the whole cvxpy model, rescaled, handed to a solver, then polished and checked."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, norm
+from cvx_expconcave.conic.kkt import Kkt
+from cvx_expconcave.conic.program import compile_program
+from cvx_expconcave.domains.region import Region
+from cvx_expconcave.engines import newton
+from cvx_expconcave.engines.existence import require_minimizer
+from cvx_expconcave.engines.solution import Solution, acceptable
+from cvx_expconcave.errors import ConvergenceError, DataError, InfeasibleDomainError, NoMinimizerError
+from cvx_expconcave.objective import Objective
+
+MOST_ROWS = 1_000_000
+_POLISHING_STEPS = 24
+
+
+def minimize(objective: Objective, region: Region, solver: str) -> Solution:
+    """A certified minimiser, starting from the named solver's answer."""
+    if objective.rows.count > MOST_ROWS:
+        raise DataError(
+            f"the conic engine takes at most {MOST_ROWS:,} rows, and this problem would need a cone for each "
+            f"of {objective.rows.count:,}; a loss with derivatives runs on the Newton engine at any size"
+        )
+    failure = ConvergenceError(f"{solver} found no answer that could be certified")
+    for kkt in _rescalings(objective, solver):
+        status, state = kkt.guess(solver)
+        if status != "solved" and not objective.loss.smooth:
+            if status == "unbounded":
+                raise NoMinimizerError("the loss falls without end; use a positive Ridge or a bounded domain")
+            raise InfeasibleDomainError("the loss is infinite at every point of the domain")
+        if status == "solved" and np.isfinite(state).all():
+            try:
+                with np.errstate(all="ignore"):
+                    check = _check_smooth if objective.loss.smooth else _check_expression
+                    return check(objective, region, kkt, state)._replace(engine="conic")
+            except ConvergenceError as error:
+                failure = ConvergenceError(f"the answer of {solver} could not be certified: {error}")
+    require_minimizer(objective, region)
+    raise failure
+
+
+def _rescalings(objective: Objective, solver: str) -> Iterator[Kkt]:
+    """First in units that give each column the same effect on the predictions, then in one common unit."""
+    model = objective.model()
+    program = compile_program(model.variables, model.total, model.constraints, quadratic=solver != "ECOS")
+    sizes = np.sqrt((objective.rows.column_norms**2 + objective.ridge) / objective.rows.count)
+    units = 1 / np.where(sizes > 0, sizes, 1.0)
+    yield Kkt(program, units)
+    yield Kkt(program, np.full(len(units), np.median(units)))
+
+
+def _check_smooth(objective: Objective, region: Region, kkt: Kkt, state: Array) -> Solution:
+    guess = kkt.pair(state).x[: region.size]
+    return newton.minimize(objective, region, newton.step_from(objective, region, guess), _POLISHING_STEPS)
+
+
+def _check_expression(objective: Objective, region: Region, kkt: Kkt, state: Array) -> Solution:
+    """Without derivatives, the program's own optimality conditions are the evidence."""
+    state, settled = kkt.polish(state)
+    if not settled:
+        raise ConvergenceError("its optimality conditions could not be solved to rounding")
+    x = kkt.pair(state).x
+    point = region.snap(x[: region.size], kkt.column[: region.size])
+    response, unique = kkt.sensitivity(state)
+    gap, error = kkt.gap(state), 4 * norm(response @ kkt.doubt(state)) if unique else np.inf
+    if objective.ridge.all():
+        error = min(error, np.sqrt(2 * gap / objective.regularizer.modulus))
+    error += norm(point - x[: region.size])
+    if error < np.inf and not acceptable(point, error, gap, 0.0):
+        raise ConvergenceError(f"its error bound is {error:.2g}")
+    return Solution(point, kkt.program.value(x), gap, float(error), kkt.binding(state), "conic")

@@ -1,0 +1,102 @@
+"""Whether the objective is finite somewhere, and whether it attains its infimum."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, row_norms
+from cvx_expconcave.conic.cones import Cones
+from cvx_expconcave.conic.kkt import Kkt
+from cvx_expconcave.data.rows import Block, dense
+from cvx_expconcave.domains.region import Region
+from cvx_expconcave.errors import NoMinimizerError
+from cvx_expconcave.objective import Objective
+from cvx_expconcave.regularizers import Ridge
+
+_LEVEL = 1e-9  # a row whose cosine with the direction is smaller than this does not move
+_ROUNDS = 60
+
+
+def require_minimizer(objective: Objective, region: Region) -> None:
+    """Raise `NoMinimizerError` if some direction within the domain lowers some losses and raises none."""
+    loss, regularizer = objective.loss, objective.regularizer
+    unpenalised = isinstance(regularizer, Ridge) and not regularizer.strength
+    if loss.escape_reason is None or not (unpenalised or objective.intercept):
+        return
+    direction = _escape(objective, region, unpenalised)
+    if direction is None:
+        return
+    if not unpenalised:
+        raise NoMinimizerError("the intercept grows without end, because every row pulls it the same way")
+    raise NoMinimizerError(
+        f"{loss.escape_reason}, so the loss falls without end as the weights grow; "
+        "use a positive Ridge or a bounded domain"
+    )
+
+
+def _escape(objective: Objective, region: Region, unpenalised: bool) -> Array | None:
+    """A linear program over the recession cone, given only the rows that earlier answers violated."""
+    loss, rows, size = objective.loss, objective.rows, objective.rows.width
+    units = 1 / np.where(rows.column_norms > 0, rows.column_norms, 1.0)
+    limit = np.ones(size) if unpenalised else (np.arange(size) >= region.width).astype(float)
+
+    def scaled(block: Block) -> Any:
+        return block.X * units if isinstance(block.X, np.ndarray) else block.X.multiply(units).tocsr()
+
+    def lengths(X: Any) -> Array:
+        return np.maximum(
+            row_norms(X) if isinstance(X, np.ndarray) else np.sqrt(X.power(2).sum(axis=1)), 1e-300
+        )
+
+    def total(block: Block) -> Array:
+        X = scaled(block)
+        return (loss.escape_signs(block.y) / lengths(X)) @ X
+
+    def violations(block: Block) -> tuple[Array, Array]:
+        X, signs = scaled(block), loss.escape_signs(block.y)
+        length = lengths(X)
+        moves = X @ direction / length
+        sides = np.where(signs == 0, -np.sign(moves), signs)
+        worst = np.argsort(sides * moves)[: 4 * size]
+        return (sides * moves)[worst], dense(X[worst]) * (sides / length)[worst, None]
+
+    def keep_worst(left: Any, right: Any) -> tuple[Array, Array]:
+        margins = np.concatenate([left[0], right[0]])
+        worst = np.argsort(margins)[: 4 * size]
+        return margins[worst], np.vstack([left[1], right[1]])[worst]
+
+    gain, cuts = rows.reduce(total), np.zeros((0, size))
+    for _ in range(_ROUNDS):
+        direction = _best_direction(region, units, gain, cuts, limit)
+        if not gain @ direction > 1e-5:
+            return None
+        margins, violated = rows.reduce(violations, keep_worst)
+        if margins[0] >= -_LEVEL:
+            return direction * units
+        cuts = np.vstack([cuts, violated])
+    return None
+
+
+def _best_direction(region: Region, units: Array, gain: Array, cuts: Array, limit: Array) -> Array:
+    """Maximise gain·u over |u| ≤ limit and cuts·u ≥ 0, with units·u in the region's recession cone."""
+    from scipy import sparse
+
+    program, size = region.cone_program(), len(units)
+    count, cones = len(program.c), program.cones
+    added = sparse.csr_array(np.vstack([np.eye(size), -np.eye(size), -cuts]) / units)
+    added.resize(added.shape[0], count)
+    A = program.A.tocsr()
+    b = np.zeros(len(program.b) + added.shape[0])
+    b[cones.zero : cones.zero + 2 * size] = np.tile(limit, 2)
+    wider: Cones = replace(cones, nonnegative=cones.nonnegative + added.shape[0])
+    recession = replace(
+        program,
+        P=sparse.coo_array((count, count)),
+        c=np.pad(-gain / units, (0, count - size)),
+        A=sparse.vstack([A[: cones.zero], added, A[cones.zero :]], "coo"),
+        b=b,
+        cones=wider,
+    )
+    kkt = Kkt(recession, units)
+    return kkt.pair(kkt.guess()[1]).x[:size] / units

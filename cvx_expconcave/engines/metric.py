@@ -1,0 +1,87 @@
+"""Coordinates in which the Hessian is the identity, with an account of the rounding in them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import EPS, Array, norm, row_dots
+from cvx_expconcave.data.rows import Block
+from cvx_expconcave.objective import Curvature, Objective
+
+_GRAM_RESOLUTION = 1e-14  # a smaller eigenvalue of a scaled Gram matrix is rounding
+_FLAT = 1e-12  # of that resolution: columns that agree to 13 digits count as dependent
+
+
+class Metric(NamedTuple):
+    basis: Array  # basisᵀ H basis = I
+    flat: Array  # the directions that H does not see
+    error: float  # bounds the norm of basisᵀ H basis − I
+    reach: float  # bounds √sᵢ ‖basisᵀxᵢ‖ on every row
+    noise: float  # bounds the effect on basisᵀ∇F of rounding in the rows' predictions and slopes
+
+
+def whiten(
+    objective: Objective, curvature: Curvature, point: Array, directions: Array | None
+) -> Metric | None:
+    """Whiten the span of the directions (None for all) from the matrix alone, if it is accurate enough."""
+    H = curvature.matrix
+    try:
+        root = np.linalg.cholesky(H if directions is None else directions.T @ H @ directions)
+    except np.linalg.LinAlgError:
+        return None
+    basis = np.linalg.inv(root).T
+    if directions is not None:
+        basis = directions @ basis
+    spread = row_dots(basis, basis)
+    error = curvature.precision * float(H.diagonal() @ spread)
+    if not error < 0.1:
+        return None
+    reach = float(objective.rows.column_norms @ np.sqrt(spread))
+    return Metric(basis, basis[:, :0], error, reach, objective.prediction_noise(curvature, point))
+
+
+def whiten_from_rows(
+    objective: Objective,
+    curvature: Curvature,
+    directions: Array,
+    extra_ridge: float = 0.0,
+    least_room: float = 0.0,
+) -> Metric | None:
+    """Whiten roughly, then form the Hessian again in those coordinates, which resolves twice the digits.
+
+    `curvature` must be at the point of interest, and hold `extra_ridge` on the weights' diagonal.
+    """
+    H, point, rows, loss = curvature.matrix, curvature.anchor, objective.rows, objective.loss
+    diagonal = np.where(
+        H.diagonal() > 0, H.diagonal(), np.where(rows.column_norms > 0, rows.column_norms**2, 1.0)
+    )
+    directions = directions / np.sqrt(diagonal @ directions**2)
+    values, vectors = np.linalg.eigh(directions.T @ H @ directions)
+    rough = directions @ vectors / np.sqrt(np.maximum(values, _GRAM_RESOLUTION))
+
+    def gram(block: Block) -> Array:
+        return block._replace(X=block.X @ rough).gram(objective.row_curvatures(block, point, least_room))
+
+    ridge = objective.ridge + extra_ridge * (np.arange(rows.width) < len(objective.columns))
+    values, vectors = np.linalg.eigh(rows.reduce(gram) + rough.T * ridge @ rough)
+    seen = values > _FLAT
+    basis, flat = rough @ vectors[:, seen] / np.sqrt(values[seen]), rough @ vectors[:, ~seen]
+
+    def measure(block: Block) -> tuple[float, Array]:
+        whitened = block.X @ basis
+        lengths = row_dots(whitened, whitened) * block.weight
+        noise = (lengths * block.weight) @ loss.slope(block.X @ point, block.y) ** 2
+        return lengths.max(initial=0.0), np.append(noise, block.weight @ (block.X @ flat) ** 2)
+
+    def combine(left: Any, right: Any) -> tuple[float, Array]:
+        return max(left[0], right[0]), left[1] + right[1]
+
+    longest, sums = rows.reduce(measure, combine)
+    # A loss that falls for ever looks flat far out, so for those the rows themselves must not move.
+    if loss.escape_reason and (np.sqrt(sums[1:]) > 1e-12 * (rows.column_norms @ np.abs(flat))).any():
+        return None
+    error = 8 * EPS * norm(np.sqrt(diagonal) @ np.abs(basis)) + curvature.precision * float(
+        (1 / values[seen]).sum()
+    )
+    noise = objective.prediction_noise(curvature, point) + 8 * EPS * np.sqrt(sums[0])
+    return Metric(basis, flat, error, np.sqrt(longest), noise) if error < 0.1 else None

@@ -1,0 +1,141 @@
+"""The Newton engine: minimise a quadratic model over the domain, search along the step, and certify.
+
+It starts cheaply, with single-precision and reused Hessians. If that cannot be certified it turns to exact
+Hessians, and then to careful work: exact gradient sums and a Hessian formed twice.
+"""
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, norm
+from cvx_expconcave.domains.region import Position, Region
+from cvx_expconcave.engines.certificate import Certificate, certify
+from cvx_expconcave.engines.existence import require_minimizer
+from cvx_expconcave.engines.hessians import Hessians, model_hessian
+from cvx_expconcave.engines.line_search import Iterate, advance, visit
+from cvx_expconcave.engines.solution import TARGET, Local, Solution, acceptable
+from cvx_expconcave.engines.start import first_iterate
+from cvx_expconcave.errors import ConvergenceError
+from cvx_expconcave.objective import Curvature, Objective
+
+ITERATIONS = 400
+_SMALL_STEP = 1e-9  # relative; from here on a certificate may succeed
+_CHEAP_ITERATIONS = 12
+_SUSPECT_ITERATION = 25  # by now a slow descent may be an endless one
+_CAREFUL_ITERATIONS = 12
+
+
+def minimize(
+    objective: Objective, region: Region, warm: Position | None = None, iterations: int = ITERATIONS
+) -> Solution:
+    """A certified minimiser, from a position of the same region if one is given."""
+    here = None if warm is None else visit(objective, warm)._replace(position=None)
+    if here is None or warm is None or not here.finite:
+        here, warm = first_iterate(objective, region)
+    try:
+        with np.errstate(all="ignore"):  # overflow ends in a failed certificate, never in a result
+            return _iterate(objective, region, here, warm, iterations)
+    except np.linalg.LinAlgError as error:
+        raise ConvergenceError("the Hessian overflowed; rescale the data") from error
+    except ConvergenceError:
+        require_minimizer(objective, region)
+        raise
+
+
+def step_from(objective: Objective, region: Region, guess: Array) -> Position:
+    """One Newton step from a point that need not be feasible."""
+    gradient = objective.evaluate(guess).gradient
+    hessian = model_hessian(objective, objective.curvature(guess))
+    if not (np.isfinite(gradient).all() and np.isfinite(hessian).all()):
+        raise ConvergenceError("the loss is not finite at the solver's answer")
+    return region.minimize_quadratic(hessian, gradient, guess, region.start)
+
+
+def _relative(step: Array, point: Array, hessian: Array) -> float:
+    """The size of a step beside the point, both as given and in the units that the curvature sets."""
+    sizes = np.sqrt(hessian.diagonal())
+    return max(norm(step) / (norm(point) or 1e-300), norm(step * sizes) / (norm(point * sizes) or 1e-300))
+
+
+def _iterate(
+    objective: Objective, region: Region, here: Iterate, warm: Position, iterations: int
+) -> Solution:
+    hessians = Hessians(objective, reuse=region.cheap)
+    curvature, last = hessians.at(here.point), np.inf
+
+    def propose(curvature: Curvature) -> tuple[Position, float, float]:
+        H = model_hessian(objective, curvature)
+        target = region.minimize_quadratic(H, here.evaluation.gradient, here.point, warm)
+        step = target.point - here.point
+        return target, abs(float(step @ H @ step)) ** 0.5, _relative(step, here.point, H)
+
+    for iteration in range(iterations):
+        if iteration == _CHEAP_ITERATIONS:
+            hessians.insist()
+        if iteration == _SUSPECT_ITERATION:
+            require_minimizer(objective, region)
+        stale = hessians.reuse and here.position is not None and here.evaluation.room > 0
+        if stale:
+            target, decrement, size = propose(curvature)
+            stale = hessians.worth_keeping(decrement / (last or np.inf), _SMALL_STEP / (size or 1e-300))
+        if not stale:
+            previous, curvature = curvature, hessians.at(here.point)
+            target, decrement, size = propose(curvature)
+        unmeasurable = decrement**2 <= here.evaluation.value_noise + 1e-13 * abs(here.penalty)
+        stalled = not stale and unmeasurable and (decrement >= last / 2 or size <= 1e-14 or not decrement)
+        if here.position is not None and (size <= _SMALL_STEP or stalled):
+            measured = curvature if stale else previous  # the evaluation's room refers to this one
+            found = certify(objective, region, here.position, here.evaluation, measured)
+            if found and found.feasible and found.error_bound <= TARGET * norm(here.point):
+                return _solution(region, here, measured, found, careful=False)
+            if not hessians.insist() and stalled:
+                solution, here = _finish_carefully(objective, region, here)
+                if solution is not None:
+                    return solution
+                raise ConvergenceError(
+                    "rounding stopped the Newton engine short of a certificate; the problem is too "
+                    "ill-conditioned, so use a larger Ridge, or drop columns that nearly repeat others"
+                )
+        here, warm, last = advance(objective, here, target, curvature.anchor, False), target, decrement
+    raise ConvergenceError(f"the Newton engine did not converge in {iterations} iterations")
+
+
+def _finish_carefully(objective: Objective, region: Region, here: Iterate) -> tuple[Solution | None, Iterate]:
+    """Take the last steps with exact sums, and keep the best certificate."""
+    assert here.position is not None
+    warm, best = here.position, None
+    here = visit(objective, warm, warm.point, exact=True)
+    for _ in range(_CAREFUL_ITERATIONS):
+        here = here._replace(evaluation=objective.evaluate(here.point, here.point, exact=True))
+        curvature, target = objective.curvature(here.point), None
+        found = here.position and certify(objective, region, here.position, here.evaluation, curvature, True)
+        if here.position and found:
+            noise = (
+                here.evaluation.value_noise
+                + 1e-13 * abs(here.penalty)
+                + objective.prediction_noise(curvature, here.point)
+                * norm(here.point * np.sqrt(curvature.matrix.diagonal()))
+            )
+            if found.feasible and acceptable(here.point, found.error_bound, found.gap, noise):
+                solution = _solution(region, here, curvature, found, careful=True)
+                if solution.error_bound <= TARGET * norm(here.point):
+                    return solution, here
+                if best and not (solution.error_bound < best.error_bound / 2 or solution.gap < best.gap / 2):
+                    break
+                best = solution
+            target = region.slide(here.position, found.step) if found.step.any() else None
+        if target is None:
+            hessian = model_hessian(objective, curvature)
+            target = region.minimize_quadratic(hessian, here.evaluation.gradient, here.point, warm)
+            warm = target
+        here = advance(objective, here, target, None, False)
+    return best, here
+
+
+def _solution(
+    region: Region, here: Iterate, curvature: Curvature, found: Certificate, careful: bool
+) -> Solution:
+    assert here.position is not None
+    local = Local(here.position, here.evaluation, curvature, careful, found.drift)
+    binding = {} if region.unconstrained else region.binding(here.position, here.evaluation.gradient)
+    gap = found.gap + here.evaluation.value_noise  # so that it also bounds the excess of the reported value
+    return Solution(here.point, here.value, gap, found.error_bound, binding, "newton", local=local)

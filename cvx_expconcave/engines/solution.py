@@ -1,0 +1,43 @@
+"""What an engine returns, and the accuracy that it must reach."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, norm
+from cvx_expconcave.domains.region import Position
+from cvx_expconcave.objective import Curvature, Evaluation
+
+TARGET = 1e-8  # engines work until the error bound is this fraction of ‖w‖
+ACCEPTED = 1e-6  # where rounding stops them first, they settle for this fraction
+NEGLIGIBLE = 1e-8  # or for this absolute error, since no relative one is possible at w = 0
+
+
+class Local(NamedTuple):
+    """What the Newton engine knows at its solution, for warm starts and folds."""
+
+    position: Position
+    evaluation: Evaluation
+    curvature: Curvature
+    careful: bool  # whether the problem needed exact sums
+    drift: float  # the part of the error bound that comes from rounding in the constraints
+
+
+class Solution(NamedTuple):
+    """A certified minimiser of the undivided objective."""
+
+    point: Array
+    value: float
+    gap: float
+    error_bound: float
+    binding: dict[str, float]
+    engine: str
+    fallback: str | None = None
+    local: Local | None = None
+
+
+def acceptable(point: Array, error_bound: float, gap: float, value_noise: float) -> bool:
+    """Whether a result at the limit of rounding may be returned. An infinite bound means "not unique"."""
+    if error_bound == np.inf:
+        return gap <= 1e4 * value_noise
+    return error_bound <= max(ACCEPTED * norm(point), NEGLIGIBLE)

@@ -1,0 +1,290 @@
+"""The problem that a user declares, and its fit."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.dataset import read_dataset, row_positions
+from cvx_expconcave.data.intake import read_matching
+from cvx_expconcave.data.labels import unknown_name
+from cvx_expconcave.display import plain, table
+from cvx_expconcave.domains.base import Domain, as_domain
+from cvx_expconcave.domains.build import build_region, check_declarations
+from cvx_expconcave.domains.region import Region
+from cvx_expconcave.engines.choice import solve
+from cvx_expconcave.engines.solution import Solution
+from cvx_expconcave.errors import DataError
+from cvx_expconcave.leave_one_out import LeaveOneOut, leave_one_out
+from cvx_expconcave.losses import CustomLoss, Loss
+from cvx_expconcave.objective import Objective
+from cvx_expconcave.regularizers import Regularizer, Ridge
+from cvx_expconcave.results import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cvx_expconcave.constants import Constants
+
+_ROWS_SHOWN = 12
+_ROWS_VERIFIED = 200
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class ERM:
+    """Minimise (1/n)[Σ sᵢ f(w, zᵢ) + R(w)] over a convex domain. It keeps its own copy of the data.
+
+    Args:
+        loss: A built-in loss or a `CustomLoss`.
+        X: An array, a pandas or polars frame, or a scipy.sparse matrix, with a row for each example.
+        y: The targets: numbers, or any two labels for a classifier. The portfolio loss takes none.
+        domain: The feasible weights. The default is `Reals()`.
+        regularizer: `Ridge` or `Regularizer`.
+        sample_weight: The weights sᵢ ≥ 0. A row of weight 0 is dropped.
+        intercept: Whether to add an intercept, which is neither penalised nor constrained.
+
+    >>> import cvx_expconcave as ce
+    >>> ce.ERM(ce.Squared(), [[1.0], [1.0]], [2, 4], regularizer=ce.Ridge(0)).solve().w.round(9)
+    array([3.])
+    """
+
+    record: Objective
+    row_labels: Sequence[Any]
+    classes: tuple[Any, Any] | None  # the labels that stand for −1 and +1
+
+    def __init__(
+        self,
+        loss: Loss,
+        X: Any,
+        y: Any = None,
+        *,
+        domain: Domain | None = None,
+        regularizer: Ridge | Regularizer = Ridge(1.0),  # noqa: B008 (it is immutable)
+        sample_weight: Any = None,
+        intercept: bool = False,
+    ) -> None:
+        if not isinstance(loss, Loss):
+            raise DataError(f"expected a loss such as Logistic() or CustomLoss(function), not {loss!r}")
+        data = read_dataset(X, y, sample_weight, bool(intercept), loss)
+        record = Objective(loss, data.rows, _as_regularizer(regularizer), as_domain(domain), data.columns)
+        check_declarations(record.domain, record.columns, record.regularizer)
+        if isinstance(loss, CustomLoss):
+            loss.verify_expression(data.rows.take(slice(0, _ROWS_VERIFIED)).y)
+        vars(self).update(record=record, row_labels=data.row_labels, classes=data.classes)
+
+    @property
+    def loss(self) -> Loss:
+        return self.record.loss
+
+    @property
+    def domain(self) -> Domain:
+        return self.record.domain
+
+    @property
+    def regularizer(self) -> Ridge | Regularizer:
+        return self.record.regularizer
+
+    @property
+    def intercept(self) -> bool:
+        return self.record.intercept
+
+    @property
+    def columns(self) -> Sequence[Any]:
+        """The names of the columns of X, or their positions."""
+        return self.record.columns.names
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of X."""
+        return self.record.rows.count, len(self.columns)
+
+    @cached_property
+    def region(self) -> Region:
+        """The domain as the engines use it. Raises `InfeasibleDomainError` if it is empty."""
+        custom = self.regularizer if isinstance(self.regularizer, Regularizer) else None
+        return build_region(self.domain, self.record.columns, self.intercept, custom)
+
+    def __repr__(self) -> str:
+        parts = f"{self.loss}, {self.shape[0]} × {self.shape[1]}, {self.domain}, {self.regularizer}"
+        return plain(f"ERM({parts}{', intercept' * self.intercept})")
+
+    def solve(
+        self, engine: str = "auto", solver: str | None = None, *, warm_start: "Fit | None" = None
+    ) -> "Fit":
+        """The certified minimiser.
+
+        Args:
+            engine: "newton", "conic", or "auto", which tries Newton first wherever the loss is smooth.
+            solver: "CLARABEL", "ECOS" or "SCS". Naming one selects the conic engine.
+            warm_start: The fit of a problem that this one was derived from, or shares a parent with.
+                It changes the time, not the result.
+
+        Raises:
+            InfeasibleDomainError: The domain is empty.
+            NoMinimizerError: The infimum is not attained.
+            ConvergenceError: No result could be certified.
+        """
+        near = warm_start.solution if warm_start and warm_start.problem.region is self.region else None
+        solution = solve(self.record, self.region, engine, solver, near)
+        self._verify_claims(solution.point)
+        return Fit(self, solution)
+
+    def _verify_claims(self, point: Array) -> None:
+        """The certificate rests on a user's derivatives and modulus, so test them where it was made."""
+        if isinstance(self.loss, CustomLoss) and self.loss.smooth:
+            rows = self.record.rows
+            sample = rows.take(np.arange(0, rows.count, 1 + rows.count // _ROWS_VERIFIED)).weighted()
+            self.loss.verify_derivatives(sample.X @ point, sample.y)
+        if isinstance(self.regularizer, Regularizer):
+            from cvx_expconcave.domains.variable import Weights
+
+            self.regularizer.verify_modulus(Weights(self.record.columns), point[: len(self.columns)])
+
+    def constants(self, over: str = "domain") -> "Constants":
+        """α, β, G, C, B, the diameter and the largest valid σ, over the "domain" or the "observed" folds."""
+        from cvx_expconcave.constants import problem_constants
+
+        if over not in ("domain", "observed"):
+            raise unknown_name("choice of `over`", over, ("domain", "observed"))
+        folds = self.solve().leave_one_out() if over == "observed" else None
+        return problem_constants(self.record, self.region, folds)
+
+    def to_cvxpy(self) -> Any:
+        """A new `cvxpy.Problem`, whose variables are `var_dict["w"]` and `var_dict["intercept"]`.
+
+        >>> import cvx_expconcave as ce
+        >>> ce.ERM(ce.Logistic(), [[1.0], [-2.0]], [1, 0], domain=ce.L2Ball(1)).to_cvxpy().is_dcp()
+        True
+        """
+        import cvxpy as cp
+
+        model = self.record.model()
+        constraints = [item.constraint for item in model.constraints.values()]
+        return cp.Problem(cp.Minimize(model.total / self.shape[0]), constraints)
+
+    def without(self, row: Any) -> "ERM":
+        """The problem with one row's term dropped; n and the other rows' positions stay as they are.
+
+        An integer is a position. Anything else is a row label.
+
+        >>> import cvx_expconcave as ce
+        >>> ce.ERM(ce.Squared(), [[1.0], [1.0]], [2, 4], regularizer=ce.Ridge(0)).without(0).solve().w.round(9)
+        array([4.])
+        """
+        return self._derived(self.record.without(int(row_positions([row], self.row_labels)[0])))
+
+    def with_regularizer(self, regularizer: Ridge | Regularizer) -> "ERM":
+        """The problem with another regulariser. It shares this one's data.
+
+        >>> import cvx_expconcave as ce
+        >>> ce.ERM(ce.Squared(), [[1.0]], [4]).with_regularizer(ce.Ridge(3)).solve().w.round(9)
+        array([1.])
+        """
+        return self._derived(replace(self.record, regularizer=_as_regularizer(regularizer)))
+
+    def _derived(self, record: Objective) -> "ERM":
+        problem = copy(self)
+        vars(problem)["record"] = record
+        regularizers = self.regularizer, record.regularizer
+        if regularizers[0] is not regularizers[1] and Regularizer in map(type, regularizers):
+            vars(problem).pop("region", None)  # a region carries a custom regulariser
+        return problem
+
+
+def _as_regularizer(regularizer: Any) -> Ridge | Regularizer:
+    if not isinstance(regularizer, Ridge | Regularizer):
+        raise DataError(f"expected Ridge(strength) or Regularizer(function, modulus), not {regularizer!r}")
+    return regularizer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Result):
+    """A certified minimiser.
+
+    >>> import cvx_expconcave as ce
+    >>> fit = ce.ERM(ce.Squared(), [[1.0], [1.0]], [2, 4], domain=ce.Box(0, 1)).solve()
+    >>> fit.w, fit.binding, fit.error_bound < 1e-9
+    (array([1.]), {'Box.upper[0]': 1.5}, True)
+    """
+
+    problem: ERM
+    solution: Solution = field(repr=False)
+
+    @property
+    def w(self) -> Array:
+        """The weights, read-only."""
+        w = self.solution.point[: len(self.problem.columns)]
+        w.flags.writeable = False
+        return w
+
+    @property
+    def intercept(self) -> float:
+        """The intercept, or 0 if the problem has none."""
+        return float(self.solution.point[-1]) if self.problem.intercept else 0.0
+
+    @property
+    def objective(self) -> float:
+        """(1/n)[Σ sᵢ f(w, zᵢ) + R(w)]."""
+        return float(self.solution.value) / self.problem.shape[0]
+
+    @property
+    def gap(self) -> float:
+        """A bound on how far `objective` is above the minimum."""
+        return float(self.solution.gap) / self.problem.shape[0]
+
+    @property
+    def error_bound(self) -> float:
+        """A bound on the distance of (w, intercept) from the exact minimiser; infinite if it is not unique."""
+        return float(self.solution.error_bound)
+
+    @property
+    def engine(self) -> str:
+        """The engine that found it: "newton" or "conic"."""
+        return self.solution.engine
+
+    @property
+    def fallback(self) -> str | None:
+        """Why "auto" did not use the Newton engine, if it did not."""
+        return self.solution.fallback
+
+    @property
+    def binding(self) -> dict[str, float]:
+        """The active constraints by name, each with the fall in `objective` per unit of loosening."""
+        return {name: price / self.problem.shape[0] for name, price in self.solution.binding.items()}
+
+    def predict(self, X: Any) -> Array:
+        """The predictions w·x + intercept. A classifier favours `problem.classes[1]` where they are positive."""
+        return read_matching(X, self.problem.record.columns).values @ self.w + self.intercept
+
+    def leave_one_out(self, rows: Any = None) -> LeaveOneOut:
+        """The refit without each row, or without each of the given rows (positions, labels or a mask)."""
+        problem = self.problem
+        positions = None if rows is None else row_positions(rows, problem.row_labels)
+        return leave_one_out(problem.record, problem.region, self.solution, problem.row_labels, positions)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The weights by column name, then the intercept if there is one."""
+        import pandas as pd
+
+        names = [*self.problem.columns, *["(intercept)"] * self.problem.intercept]
+        return pd.DataFrame({"weight": self.solution.point.copy()}, index=names)
+
+    def __repr__(self) -> str:
+        weights = self.w
+        shown = np.sort(np.argsort(-np.abs(weights), kind="stable")[:_ROWS_SHOWN])
+        rows = [(self.problem.columns[j], float(weights[j])) for j in shown]
+        rows += [("(intercept)", self.intercept)] * self.problem.intercept
+        lines = [
+            f"Fit of {self.problem}",
+            f"objective {self.objective:.10g}, gap ≤ {self.gap:.1e}, error ≤ {self.error_bound:.1e}, "
+            f"{self.engine} engine" + (f" ({self.fallback})" if self.fallback else ""),
+            table(("column", "weight"), rows, len(weights) - len(shown)),
+        ]
+        if binding := sorted(self.binding.items(), key=lambda item: -abs(item[1])):
+            half = _ROWS_SHOWN // 2
+            lines.append(table(("binding constraint", "shadow price"), binding[:half], len(binding) - half))
+        return "\n".join(lines)

@@ -1,0 +1,174 @@
+"""What the quadratic model misses in a fold's gradient: Σⱼ≠ᵢ sⱼ[φ′(zⱼ + uⱼ) − φ′(zⱼ) − φ″(zⱼ)uⱼ] Zⱼ.
+
+Here uⱼ = Zⱼ·a is the move of row j's prediction under the fold's step a.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import EPS, EPS32, Array, row_dots, row_norms
+from cvx_expconcave.data.rows import Block
+from cvx_expconcave.leave_one_out.local_model import Whitened
+from cvx_expconcave.losses.base import ExpandableLoss, Loss
+
+_TILE_ENTRIES = 1 << 16  # folds × rows held at once, which stays in cache
+_TILE_ROWS = 2048
+_SHARE = 0.25  # in exact rows, a smaller relative change of curvature counts as relative, not absolute
+
+
+class Remainder(NamedTuple):
+    """For each fold. The last three hold within the given pad of its step, in the model's norm."""
+
+    vector: Array
+    error: Array  # bounds the error of `vector`
+    share: Array  # the rows keep all but this share of their curvature,
+    excess: Array  # less a matrix of at most this norm
+    change: Array  # bounds the norm of the change of their Hessian, in either direction
+
+    @classmethod
+    def zero(cls, steps: Array) -> "Remainder":
+        return cls(np.zeros_like(steps), *np.zeros((4, len(steps))))
+
+    def plus(self, other: "Remainder") -> "Remainder":
+        """The remainder of two disjoint sets of rows."""
+        share, excess = np.maximum(self.share, other.share), self.excess + other.excess
+        change = np.minimum(self.change + other.change, share + excess)
+        return Remainder(self.vector + other.vector, self.error + other.error, share, excess, change)
+
+
+# Takes the folds' own rows, their steps and their pads.
+Oracle = Callable[[Whitened, Array, Array], Remainder]
+
+
+def ranges(loss: ExpandableLoss, rows: Whitened) -> Array:
+    """For each row, the length of a step that could move its prediction by the loss's `length`."""
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(loss.length(rows.z, rows.block.y) / row_norms(rows.Z), nan=np.inf, posinf=np.inf)
+
+
+def select(rows: Whitened, which: Array | slice) -> Whitened:
+    block = rows.block
+    return Whitened(Block(None, *(array[which] for array in block[1:])), rows.Z[which], rows.z[which])
+
+
+def sum_over_rows(
+    tile: Callable[[Whitened], Callable[[Array, Array], Remainder]], dtype: type, rows: Whitened
+) -> Oracle:
+    """An oracle that visits each of the rows, whose positions ascend. `tile` prepares a few of them."""
+    parts = [select(rows, slice(start, start + _TILE_ROWS)) for start in range(0, len(rows.z), _TILE_ROWS)]
+    prepared = [(part.block.position, np.ascontiguousarray(part.Z.T, dtype), tile(part)) for part in parts]
+
+    def oracle(own: Whitened, steps: Array, pads: Array) -> Remainder:
+        total, narrow = Remainder.zero(steps), steps.astype(dtype)
+        for positions, transposed, evaluate in prepared:
+            place = np.minimum(np.searchsorted(positions, own.block.position), len(positions) - 1)
+            present = positions[place] == own.block.position
+            pieces, size = [], max(_TILE_ENTRIES // len(positions), 32)
+            for start in range(0, len(steps), size):
+                folds = slice(start, start + size)
+                moves = narrow[folds] @ transposed
+                mine = np.flatnonzero(present[folds])
+                moves[mine, place[folds][mine]] = 0  # a fold's own row is not part of it
+                pieces.append(evaluate(moves, pads[folds]))
+            total = total.plus(Remainder(*map(np.concatenate, zip(*pieces))))
+        return total
+
+    return oracle
+
+
+def exact_rows(loss: Loss, rows: Whitened) -> Oracle:
+    """In double precision, with each row's curvature watched on its own. It serves any smooth loss."""
+
+    def tile(part: Whitened) -> Callable[[Array, Array], Remainder]:
+        (_, y, weight, _), Z, z = part
+        curvature, lengths, weighted = loss.curvature(z, y), row_norms(Z), Z * weight[:, None]
+        leverage = weight * lengths**2
+        rounding = 4 * EPS * float(np.sqrt(leverage * weight @ loss.slope(z, y) ** 2))
+
+        def evaluate(moves: Array, pads: Array) -> Remainder:
+            vector = (loss.slope_change(z, y, moves) - curvature * moves) @ weighted
+            moved, reach = z + moves, pads[:, None] * lengths
+            least, most = loss.curvature_range(moved - reach, moved + reach, y)
+            change = np.maximum(curvature - least, most - curvature)
+            trace = change @ leverage
+            excess = np.maximum(change - _SHARE * curvature, 0) @ leverage
+            relative = trace > _SHARE + excess
+            share, excess = _SHARE * relative, np.where(relative, excess, trace)
+            return Remainder(vector, np.full(len(moves), rounding), share, excess, share + excess)
+
+        return evaluate
+
+    return sum_over_rows(tile, np.float64, rows)
+
+
+def single_rows(loss: ExpandableLoss, rows: Whitened) -> Oracle:
+    """In single precision, which is enough for a small correction, and several times faster."""
+
+    def tile(part: Whitened) -> Callable[[Array, Array], Remainder]:
+        (_, y, weight, _), Z, z = part
+        curvature = loss.curvature(z, y).astype(np.float32)
+        weighted = (Z * weight[:, None]).astype(np.float32)
+        shortest, least_range = loss.length(z, y).min(), ranges(loss, part).min()
+
+        def evaluate(moves: Array, pads: Array) -> Remainder:
+            largest = np.maximum(moves.max(axis=1), -moves.min(axis=1))
+            change = loss.slope_change(z, y, moves)
+            change -= np.multiply(moves, curvature, out=moves)
+            share = loss.curvature_drift(1.001 * largest / shortest + pads / least_range)
+            nothing = np.zeros(len(moves))
+            return Remainder(change @ weighted, nothing, share, nothing, share)
+
+        return evaluate
+
+    return sum_over_rows(tile, np.float32, rows)
+
+
+def single_rounding(remainder: Remainder, steps: Array) -> Remainder:
+    """Add the error of single precision: in each term of the linear part, and in the sum of the rest."""
+    relative = EPS32 * (6 + 4 * steps.shape[1] * remainder.share)
+    return remainder._replace(error=remainder.error + relative * row_norms(steps))
+
+
+def third_moments(loss: ExpandableLoss, rows: Whitened) -> Array:
+    """Σ sⱼφ‴ Zⱼ⊗Zⱼ⊗Zⱼ, filled in only where the first index is the least."""
+    size = rows.Z.shape[1]
+    tensor, thirds = np.zeros((size, size, size)), rows.block.weight * loss.third(rows.z, rows.block.y)
+    for start in range(0, len(thirds), _TILE_ROWS):
+        Z = np.ascontiguousarray(rows.Z[start : start + _TILE_ROWS].T, np.float32)
+        scaled = Z * thirds[start : start + _TILE_ROWS].astype(np.float32)
+        for first in range(size):
+            tensor[first, first:, first:] += (Z[first:] * scaled[first]) @ Z[first:].T
+    return tensor
+
+
+class Expansion:
+    """The remainder of rows of at least some range, from their third moments and with no pass over them."""
+
+    def __init__(
+        self, loss: ExpandableLoss, moments: Array | None, least_range: float, others: Array
+    ) -> None:
+        """`moments` is None where φ‴ is 0. `others` has the positions of the rows that it does not cover."""
+        self.loss, self.least_range, self.others, self.tensor = loss, least_range, others, None
+        if moments is not None:
+            low, middle, high = np.sort(np.indices(moments.shape), axis=0)
+            self.tensor = moments[low, middle, high].reshape(len(moments), -1).astype(np.float32)
+
+    def __call__(self, own: Whitened, steps: Array, pads: Array) -> Remainder:
+        loss, size, lengths = self.loss, steps.shape[1], row_norms(steps)
+        vector = np.zeros_like(steps)
+        share = loss.curvature_drift((lengths + pads) / self.least_range)
+        error = loss.taylor_error(lengths / self.least_range) * lengths
+        if self.tensor is not None:
+            narrow, chunk = steps.astype(np.float32), max(4 * _TILE_ENTRIES // size**2, 32)
+            for start in range(0, len(steps), chunk):
+                part = narrow[start : start + chunk]
+                vector[start : start + chunk] = (
+                    part[:, None] @ (part @ self.tensor).reshape(-1, size, size)
+                )[:, 0]
+            included = ~np.isin(own.block.position, self.others) & (own.block.weight > 0)
+            thirds = np.where(included, own.block.weight * loss.third(own.z, own.block.y), 0.0)
+            vector = (vector - own.Z * (thirds * row_dots(own.Z, steps) ** 2)[:, None]) / 2
+            error = error + 4 * size * EPS32 * share * lengths
+        return Remainder(vector, error, share, np.zeros(len(steps)), share)

@@ -1,0 +1,103 @@
+"""Regularisers R(w)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.functions import UserFunction
+from cvx_expconcave.errors import DataError
+
+
+def _nonnegative(number: Any, name: str) -> float:
+    if not isinstance(number, Real) or not 0 <= float(number) < np.inf:
+        raise DataError(f"{name} must be a finite number of at least 0, not {number!r}")
+    return float(number)
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """(strength/2)‖w‖². A strength of 0 is plain empirical risk minimisation.
+
+    >>> Ridge(2.0).modulus
+    2.0
+    """
+
+    strength: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "strength", _nonnegative(self.strength, "the ridge strength"))
+
+    @property
+    def modulus(self) -> float:
+        """The modulus of strong convexity."""
+        return self.strength
+
+    def expression(self, w: Any) -> Any:
+        import cvxpy as cp
+
+        return self.strength / 2 * cp.sum_squares(w) if self.strength else cp.Constant(0.0)
+
+
+class Regularizer:
+    """Any DCP regulariser.
+
+    Args:
+        expression: Maps the cvxpy variable w, which column names can index, to a convex scalar.
+        modulus: A number m such that R(w) − (m/2)‖w‖² is convex. Error bounds rest on it; 0 is always safe.
+
+    >>> import cvxpy as cp
+    >>> import cvx_expconcave as ce
+    >>> elastic = ce.Regularizer(lambda w: cp.norm1(w) + cp.sum_squares(w) / 2, modulus=1)
+    >>> ce.ERM(ce.Squared(), [[1, 0], [0, 1]], [5, 0.5], regularizer=elastic).solve().w.round(9)
+    array([2., 0.])
+    """
+
+    def __init__(self, expression: Callable[[Any], Any], modulus: float) -> None:
+        self._expression = UserFunction(expression, "the regulariser")
+        self._modulus = _nonnegative(modulus, "the modulus")
+
+    def __repr__(self) -> str:
+        return f"Regularizer({self._expression!r}, modulus={self.modulus})"
+
+    @property
+    def modulus(self) -> float:
+        """The modulus of strong convexity."""
+        return self._modulus
+
+    def expression(self, w: Any) -> Any:
+        penalty = self._expression(w)
+        if getattr(penalty, "size", None) != 1 or not hasattr(penalty, "is_convex"):
+            raise DataError("a regulariser must return a scalar cvxpy expression")
+        if not penalty.is_convex():
+            raise DataError(f"the regulariser is not convex by the DCP rules: {penalty}")
+        if any(variable is not w for variable in penalty.variables()):
+            raise DataError("a regulariser may use no variable but w")
+        return penalty
+
+    def verify_modulus(self, w: Any, near: Array) -> None:
+        """Raise if a midpoint test around a solution shows that the modulus is overstated."""
+        if not self.modulus:
+            return
+        penalty = self.expression(w)
+
+        def at(point: Array) -> float:
+            w.value = point
+            return float(np.sum(penalty.value))
+
+        size = len(near)
+        random = np.random.default_rng(0)
+        axes = (np.eye(1, size, j)[0] for j in random.permutation(size)[:50])
+        with np.errstate(all="ignore"):
+            middle = at(near)
+            for direction in (*axes, np.ones(size), near, *random.normal(size=(4, size))):
+                move = direction * 0.01 * (np.abs(near).max() or 1.0) / (np.abs(direction).max() or 1.0)
+                bend, claimed = at(near + move) + at(near - move) - 2 * middle, self.modulus * (move @ move)
+                if bend < claimed * (1 - 1e-6) - 1e-13 * abs(middle):
+                    raise DataError(
+                        f"the regulariser's modulus is overstated: {self.modulus:g} was given, but its "
+                        f"curvature is {max(bend, 0) / (move @ move):.3g} along one line through the solution"
+                    )
