@@ -172,8 +172,8 @@ class ERM:
         An integer is a position. Anything else is a row label.
 
         >>> import cvx_expconcave as ce
-        >>> ce.ERM(ce.Squared(), [[1.0], [1.0]], [2, 4], regularizer=ce.Ridge(0)).without(0).solve().w.round(9)
-        array([4.])
+        >>> ce.ERM(ce.Squared(), [[1.0], [1.0]], [2, 4]).without(0).solve().w.round(9)
+        array([2.])
         """
         return self._derived(self.record.without(int(row_positions([row], self.row_labels)[0])))
 
@@ -238,7 +238,7 @@ class Fit(Result):
 
     @property
     def error_bound(self) -> float:
-        """A bound on the distance of (w, intercept) from the exact minimiser; infinite if it is not unique."""
+        """A bound on the distance of (w, intercept) from the minimiser; infinite if that is not unique."""
         return float(self.solution.error_bound)
 
     @property
@@ -257,7 +257,7 @@ class Fit(Result):
         return {name: price / self.problem.shape[0] for name, price in self.solution.binding.items()}
 
     def predict(self, X: Any) -> Array:
-        """The predictions w·x + intercept. A classifier favours `problem.classes[1]` where they are positive."""
+        """w·x + intercept for each row. A classifier favours `problem.classes[1]` where it is positive."""
         return read_matching(X, self.problem.record.columns).values @ self.w + self.intercept
 
     def leave_one_out(self, rows: Any = None) -> LeaveOneOut:

@@ -91,7 +91,8 @@ def compile_program(
 
     loosened = {name: _loosened(item.constraint) for name, item in constraints.items()}
     mention = sum(np.zeros(variable.size) @ cp.vec(variable, order="F") for variable in weights)
-    problem = cp.Problem(cp.Minimize(objective + mention), [pair[0] for pair in loosened.values()])
+    # `mention` is 0. It gives every weight a column, and the solvers the one row that they insist on.
+    problem = cp.Problem(cp.Minimize(objective), [mention <= 1, *(pair[0] for pair in loosened.values())])
     if problem.is_mixed_integer():
         raise DataError("integer and boolean variables make the domain non-convex")
     try:

@@ -14,7 +14,7 @@ from cvx_expconcave.data.intake import (
     read_vector,
     read_weights,
 )
-from cvx_expconcave.data.labels import Columns, quoted
+from cvx_expconcave.data.labels import Columns, label_index, quoted
 from cvx_expconcave.data.rows import MemoryRows, Rows
 from cvx_expconcave.errors import DataError
 
@@ -80,13 +80,11 @@ def row_positions(rows: Any, row_labels: Sequence[Any]) -> Array:
         if (outside := (chosen < -count) | (chosen >= count)).any():
             raise DataError(f"there is no row at position {chosen[outside][0]}: X has {count} rows")
         return chosen.astype(int) % count
-    import pandas as pd
-
-    index = pd.Index(row_labels) if isinstance(row_labels, range) else row_labels
-    if not index.is_unique:  # type: ignore[union-attr]
+    index = label_index(row_labels)
+    if not index.is_unique:
         raise DataError("the row labels repeat, so give positions instead")
     labels = list(rows) if np.ndim(rows) else [rows]
-    positions = index.get_indexer(labels)  # type: ignore[union-attr]
+    positions = index.get_indexer(labels)
     if (positions < 0).any():
         raise DataError(f"there is no row labelled {quoted(labels[int(np.argmin(positions))])}")
     return positions

@@ -23,6 +23,13 @@ def quoted(label: Any) -> str:
     return repr(str(label)) if isinstance(label, str) else str(label)
 
 
+def label_index(row_labels: Sequence[Any]) -> Any:
+    """Row labels as a pandas index."""
+    import pandas as pd
+
+    return row_labels if isinstance(row_labels, pd.Index) else pd.Index(row_labels)
+
+
 @dataclass(frozen=True)
 class Columns:
     """The names of the weights. Unnamed columns are called by their positions."""

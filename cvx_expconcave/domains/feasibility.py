@@ -72,7 +72,7 @@ def first_point(geometry: Geometry) -> tuple[Geometry, Face] | None:
 
 
 def smallest_conflict(items: Sequence[Item], feasible: Callable[[list[Item]], bool]) -> list[Item]:
-    """A subset that is infeasible, but not once any member is dropped; the smallest, where few can be tried."""
+    """An infeasible subset with no member to spare; the smallest one, where there are few to try."""
     conflict = list(range(len(items)))
     chunk = len(items)
     while chunk > 1:

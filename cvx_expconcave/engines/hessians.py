@@ -46,7 +46,7 @@ class Hessians:
         return latest
 
     def worth_keeping(self, contraction: float, remaining: float) -> bool:
-        """Whether steps that shrink at this rate cover the remaining factor sooner than a new Hessian would."""
+        """Whether steps that shrink at this rate finish sooner than those of a new Hessian would."""
         if remaining >= 1:
             return True
         return 0 < contraction < 0.3 and math.log(remaining) / math.log(contraction) < self.cost + 1.5

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array, frozen, row_dots, row_norms
+from cvx_expconcave.data.labels import label_index
 from cvx_expconcave.display import table
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.leave_one_out.iteration import Folds
@@ -76,9 +77,7 @@ class LeaveOneOut(Result):
         """The figures by row label or, with `weights`, each fold's weights by column name."""
         import pandas as pd
 
-        index = (pd.Index(self.row_labels) if isinstance(self.row_labels, range) else self.row_labels)[
-            self.rows
-        ]  # type: ignore[call-overload]
+        index = label_index(self.row_labels)[self.rows]
         if weights:
             names = [*self.columns, "(intercept)"][: len(self.center)]
             return pd.DataFrame(self.points, index, names, copy=True)
