@@ -8,6 +8,7 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.intake import Table
+from cvx_expconcave.losses.intervals import LossConstants
 
 Formula = Callable[[Any, Any], Any]
 
@@ -39,6 +40,26 @@ class Loss(ABC):
     @abstractmethod
     def expression(self, z: Any, y: Array) -> Any:
         """The loss of each row as a cvxpy expression."""
+
+    def constants(self, low: Any, high: Any, y: Any = 0.0) -> LossConstants:
+        """α, the smoothness, the slope, the range and a valid σ, for predictions from `low` to `high`.
+
+        The ends may be infinite. For a built-in loss each constant is the best possible.
+
+        >>> import cvx_expconcave as ce
+        >>> ce.Squared().constants([-1.0], [1.0], [1.0]).sigma
+        array([0.25])
+        """
+        low, high, y = np.broadcast_arrays(*(np.asarray(array, float) for array in (low, high, y)))
+        with np.errstate(all="ignore"):
+            return self._constants(low, high, y)
+
+    @abstractmethod
+    def _constants(self, low: Array, high: Array, y: Array) -> LossConstants: ...
+
+    def slope_range(self, low: Array, high: Array, y: Array) -> tuple[Array, Array]:
+        """Bounds on φ′ between two predictions. A loss without derivatives has them too."""
+        return self.slope(low, y), self.slope(high, y)
 
     def validate(self, table: Table, y: Array) -> None:  # noqa: B027
         """Raise `DataError` for rows that this loss cannot take."""

@@ -10,6 +10,12 @@ from cvx_expconcave.data.intake import Table
 from cvx_expconcave.data.labels import quoted
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses.base import ExpandableLoss, Loss
+from cvx_expconcave.losses.intervals import LossConstants, exp_gap, log_gap
+
+
+def _margins(low: Array, high: Array, y: Array) -> tuple[Array, Array]:
+    """The least and the largest yz."""
+    return np.where(y > 0, low, -high), np.where(y > 0, high, -low)
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,11 @@ class Squared(Loss):
         import cvxpy as cp
 
         return cp.square(z - y) / 2
+
+    def _constants(self, low: Array, high: Array, y: Array) -> LossConstants:
+        far, near = np.maximum(y - low, high - y), np.abs(np.clip(y, low, high) - y)
+        alpha = 1 / far**2
+        return LossConstants(alpha, np.ones_like(far), far, (far - near) * (far + near) / 2, alpha)
 
     def room(self, anchor: Array, z: Array, y: Array) -> float:
         return np.inf
@@ -71,6 +82,18 @@ class Logistic(ExpandableLoss):
         import cvxpy as cp
 
         return cp.log_sum_exp(cp.vstack([np.zeros(len(y)), -cp.multiply(y, z)]), axis=0)
+
+    def _constants(self, low: Array, high: Array, y: Array) -> LossConstants:
+        worst, best = _margins(low, high, y)
+        alpha, p, length = np.exp(worst), -self.slope(worst, 1.0), best - worst
+        fall = np.where(
+            length < 1, -np.log1p(p * np.expm1(-length)), self.value(worst, 1.0) - self.value(best, 1.0)
+        )
+        # The tangent at the worst margin decides σ. On a short interval its gap cancels, so expand it.
+        series = alpha * (1 - length * ((1 - 2 * p) / 3 - length * (1 - 6 * p * (1 - p)) / 12))
+        chord = np.where(length < 1e-3, series, 2 * (1 - fall / (p * length)) / (p * length))
+        sigma = np.where(best <= -worst, alpha, np.fmin(alpha, chord))
+        return LossConstants(alpha, self.curvature_range(low, high, y)[1], p, fall, sigma)
 
     def curvature_range(self, low: Array, high: Array, y: Array) -> tuple[Array, Array]:
         return self.curvature(np.maximum(-low, high), y), self.curvature(
@@ -121,6 +144,13 @@ class SquaredHinge(ExpandableLoss):
 
         return cp.square(cp.pos(1 - cp.multiply(y, z)))
 
+    def _constants(self, low: Array, high: Array, y: Array) -> LossConstants:
+        worst, best = _margins(low, high, y)
+        far, near = np.maximum(1 - worst, 0), np.maximum(1 - best, 0)
+        alpha, curved = 0.5 / far**2, far / (best - worst)
+        sigma = np.where((best > 1) & (far > 0) & (far < np.inf), alpha * curved * (2 - curved), alpha)
+        return LossConstants(alpha, 2.0 * (far > 0), 2 * far, (far - near) * (far + near), sigma)
+
     def third(self, z: Array, y: Array) -> Array:
         return np.zeros_like(z)
 
@@ -164,6 +194,10 @@ class PortfolioLog(ExpandableLoss):
         import cvxpy as cp
 
         return -cp.log(z)
+
+    def _constants(self, low: Array, high: Array, y: Array) -> LossConstants:
+        slope, growth = np.where(low > 0, 1 / low, np.inf), np.where(low > 0, (high - low) / low, np.inf)
+        return LossConstants(np.ones_like(low), slope**2, slope, np.log1p(growth), log_gap(growth))
 
     def validate(self, table: Table, y: Array) -> None:
         if table.values.min() < 0:
@@ -225,6 +259,19 @@ class Poisson(ExpandableLoss):
         import cvxpy as cp
 
         return cp.exp(z) - cp.multiply(y, z)
+
+    def _constants(self, low: Array, high: Array, y: Array) -> LossConstants:
+        def alpha(z: Array) -> Array:
+            return (np.exp(z / 2) - np.where(y > 0, y * np.exp(-z / 2), 0.0)) ** -2.0
+
+        def value(z: Array) -> Array:
+            return np.where(z < np.inf, np.exp(z) - np.where(y > 0, y * z, 0.0), np.inf)
+
+        slope = np.maximum(-self.slope(low, y), self.slope(high, y))
+        span = np.maximum(value(low), value(high)) - value(np.clip(np.log(y), low, high))
+        # The worst chord ends at `low`, and starts at one of the two ends.
+        sigma = np.minimum(alpha(low), alpha(high) * exp_gap(high - low))
+        return LossConstants(np.minimum(alpha(low), alpha(high)), np.exp(high), slope, span, sigma)
 
     def validate(self, table: Table, y: Array) -> None:
         if (y < 0).any():

@@ -4,10 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array
+from cvx_expconcave.arrays import EPS, Array
 from cvx_expconcave.data.functions import UserFunction
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses.base import Formula, Loss
+from cvx_expconcave.losses.intervals import LossConstants, generic_sigma, least
+
+_ROWS_AT_ONCE = 4096
+_SLOPE_STEP = 1e-7  # of difference quotients, relative to the prediction
+_CURVATURE_STEP = 2e-4
+
+
+def _scale(z: Array, y: Array) -> Array:
+    """The size of a prediction, for choosing steps."""
+    return np.abs(z) + np.where(y == 0, 0.01, np.abs(y))
 
 
 class CustomLoss(Loss):
@@ -80,6 +90,70 @@ class CustomLoss(Loss):
 
     def curvature(self, z: Any, y: Any) -> Array:
         return self._apply("second_derivative", z, y)
+
+    def slope_range(self, low: Array, high: Array, y: Array) -> tuple[Array, Array]:
+        if self.smooth:
+            return super().slope_range(low, high, y)
+        # By convexity the chords just outside the interval enclose every slope inside it.
+        step = _SLOPE_STEP * _scale((low + high) / 2, y)
+        before, first, last, after = values = self.value(np.array([low - step, low, high, high + step]), y)
+        noise = 4 * EPS * np.abs(values).max(axis=0) * ((before != first) | (after != last))
+        return (first - before - noise) / step, (after - last + noise) / step
+
+    def _derivatives(self, z: Array, y: Array, widening: float = 1.0) -> tuple[Array, Array, Array | float]:
+        """φ′, φ″ and the rounding in φ″: from the formulas, or else from central differences."""
+        if self.smooth:
+            return self.slope(z, y), self.curvature(z, y), 0.0
+        step = widening * _CURVATURE_STEP * _scale(z, y)
+        left, middle, right = self.value(np.array([z - step, z, z + step]), y)
+        slope = (right - left) / (2 * step)
+        noise = 16 * EPS * (np.abs(middle) + np.abs(slope) * (np.abs(z) + np.abs(y)))
+        return slope, (left + right - 2 * middle) / step**2, noise / step**2
+
+    def least_alpha(self, low: Array, high: Array, y: Array) -> tuple[Array, Array]:
+        """The least φ″/φ′² that a search finds in each finite interval, and where."""
+
+        def ratio(z: Array) -> Array:
+            slope, curvature, noise = self._derivatives(z, y[:, None])
+            return np.where(slope == 0, np.inf, np.fmax((curvature - noise) / slope**2, 0))
+
+        with np.errstate(all="ignore"):
+            return least(ratio, low, high)
+
+    def _smoothness(self, low: Array, high: Array, y: Array) -> Array:
+        def bend(z: Array) -> Array:
+            slope, curvature, noise = self._derivatives(z, y[:, None])
+            # A chord of φ′ sees a kink that lies between two nodes.
+            run = np.diff(z, append=np.inf) + 1e-9 * _scale(z, y[:, None])
+            return -np.maximum(curvature + noise, np.diff(slope, append=slope[:, -1:]) / run)
+
+        negated, place = least(bend, low, high)
+        if self.smooth:
+            return -negated
+        wider = self._derivatives(place, y, widening=16)
+        return np.where(-negated > 4 * (wider[1] + 256 * wider[2]), np.inf, -negated)  # a kink
+
+    def _constants(self, low: Array, high: Array, y: Array) -> LossConstants:
+        """Found by search, with σ from α and not from a grid. An infinite interval gets the trivial ones."""
+        found = np.repeat([[0.0], [np.inf], [np.inf], [np.inf], [0.0]], low.size, axis=1)
+        finite = np.flatnonzero(np.isfinite(high - low))
+        for first in range(0, len(finite), _ROWS_AT_ONCE):
+            rows = finite[first : first + _ROWS_AT_ONCE]
+            found[:, rows] = self._searched(*(array.ravel()[rows] for array in (low, high, y)))
+        return LossConstants(*np.where(np.isnan(found), np.inf, found).reshape(5, *low.shape))
+
+    def _searched(self, low: Array, high: Array, y: Array) -> LossConstants:
+        top = self.value(np.array([low, high]), y).max(axis=0)
+        bottom = least(lambda z: self.value(z, y[:, None]), low, high)[0]
+        below, above = self.slope_range(low, high, y)
+        slope, smoothness = np.where(
+            top < np.inf, [np.maximum(-below, above), self._smoothness(low, high, y)], np.inf
+        )
+        # The margins cover what the finest grid, or the differences, may still miss.
+        margin = 1e-8 if self.smooth else 1e-5
+        alpha = np.where(slope < np.inf, self.least_alpha(low, high, y)[0] * (1 - margin), 0.0)
+        sigma = generic_sigma(alpha, slope * (high - low))
+        return LossConstants(alpha, smoothness * (1 + margin), slope, (top - bottom) * (1 + margin), sigma)
 
     def verify_expression(self, y: Array) -> None:
         """Raise unless the expression is convex, with an entry for each of these targets."""

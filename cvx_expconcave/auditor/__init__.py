@@ -1,0 +1,1 @@
+"""The papers' inequalities, checked on a fit or a run. `docs/auditing.md` lists them."""

@@ -1,0 +1,55 @@
+"""A loss's constants over an interval of predictions, and how to find them without a closed form."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array
+
+_NODES = np.linspace(0, 1, 33)
+_ZOOMS = 4
+
+
+class LossConstants(NamedTuple):
+    """An array for each constant, by row and in units of the prediction z.
+
+    `alpha` and `sigma` are 0 where there is no positive one, and infinite where the loss is flat.
+    """
+
+    alpha: Array  # exp(−αφ) is concave
+    smoothness: Array  # the largest φ″
+    slope: Array  # the largest |φ′|
+    range: Array  # the largest φ less the least
+    sigma: Array  # φ(t) ≥ φ(s) + u + σu²/2, where u = φ′(s)(t − s)
+
+
+def log_gap(x: Array) -> Array:
+    """2(x − log(1 + x))/x², which falls from 1 at x = 0 to 0 at infinity."""
+    direct = np.where(x < np.inf, 2 * (1 - np.log1p(x) / x) / x, 0.0)
+    return np.where(x < 1e-3, 1 - x * (2 / 3 - x * (1 / 2 - x * 2 / 5)), direct)
+
+
+def exp_gap(x: Array) -> Array:
+    """2(x − 1 + exp(−x))/x², which falls from 1 at x = 0 to 0 at infinity."""
+    return np.where(x < 1e-3, 1 - x * (1 / 3 - x * (1 / 12 - x / 60)), 2 * (1 + np.expm1(-x) / x) / x)
+
+
+def generic_sigma(alpha: Array, fall: Array) -> Array:
+    """A σ that is valid for every α-exp-concave function whose tangents fall by at most `fall`."""
+    with np.errstate(all="ignore"):
+        return np.where((alpha > 0) & (alpha < np.inf), alpha * log_gap(alpha * fall), alpha)
+
+
+def least(function: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
+    """Each row's least value and its place, on a grid that closes in on the best node.
+
+    `function` takes a row of nodes for each interval. Only its last, finest grid counts.
+    """
+    rows = np.arange(len(low))
+    for _ in range(_ZOOMS):
+        nodes = low[:, None] * (1 - _NODES) + high[:, None] * _NODES
+        values = function(nodes)
+        best = np.argmin(values, axis=1)
+        low, high = (nodes[rows, np.clip(best + side, 0, len(_NODES) - 1)] for side in (-1, 1))
+    return values[rows, best], nodes[rows, best]
