@@ -17,7 +17,8 @@ from cvx_expconcave.conic.solvers import SOLVERS
 
 _DENSE_UP_TO = 500
 _SETTLED = 256 * EPS
-_DAMPING = 1e-11  # auxiliary variables and duals need not be unique, so the Jacobian may be singular
+_DAMPING = 1e-13  # auxiliary variables and duals need not be unique, so the Jacobian may be singular
+_SCHEDULE = ((_DAMPING, 8), (1e-9, 8), (1e-6, 20), (1e-3, 20), (_DAMPING, 8))  # dampings, and steps with each
 
 
 class Pair(NamedTuple):
@@ -58,6 +59,7 @@ class Kkt:
 
         P, self.A = scaled(program.P, column, column), scaled(program.A, row, column)
         start = self.origin / column
+        own_terms = abs(P) @ np.abs(start) + column * np.abs(program.c)
         c = column * program.c + P @ start
         c[: program.size] += units * gradient
         if hessian is not None and self.dense:
@@ -66,7 +68,7 @@ class Kkt:
             P = P + scaled(sparse.coo_array(hessian, shape=P.shape), column, column)
 
         # One more factor for all of x, and one for the objective, bring the primal and the dual near 1.
-        limits = np.abs(row * program.b)
+        limits = np.abs(row * program.b)[np.isin(self.cones.owner, self.cones.owner[program.A.row])]
         bend, pull = P.diagonal().max(), np.abs(c - P @ start).max()
         size = min(np.median(limits[limits > 0]) if limits.any() else np.inf, pull / bend if bend else np.inf)
         size = max(size if size < np.inf else 0.0, np.abs(start).max()) or limits.max(initial=0.0) or 1.0
@@ -74,7 +76,7 @@ class Kkt:
         self.row, self.column = row / size, column * size
         self.P, self.c = P * (size * size / self.cost), c * (size / self.cost)
         self.b = self.row * program.b - self.A @ (start / size)
-        self._start = start / size
+        self._start, self._fixed_terms = start / size, np.abs(self.c) + own_terms * (size / self.cost)
 
     def pair(self, state: Array) -> Pair:
         step, zeta = state[..., : self.count], state[..., self.count :]
@@ -107,7 +109,8 @@ class Kkt:
         slack[linear:] = shared
         dual[linear:] = np.where(np.bincount(owner, dual[linear:])[owner] > 0, shared, 0.0)
         A = abs(self.A)
-        return np.concatenate([x @ abs(self.P) + np.abs(self.c) + dual @ A, A @ x + slack + np.abs(self.b)])
+        stationarity = np.abs(step) @ abs(self.P) + self._fixed_terms + dual @ A
+        return np.concatenate([stationarity, A @ x + slack + np.abs(self.b)])
 
     def tolerance(self, state: Array) -> Array:
         """The residual that counts as rounding."""
@@ -139,16 +142,17 @@ class Kkt:
 
         Strong damping is slower, but walks out of a wrong guess of the active cones.
         """
-        best, least = state, np.inf
-        for damping, steps in ((_DAMPING, 8), (1e-6, 20), (1e-3, 20), (_DAMPING, 8))[: 4 if patient else 1]:
+        best, least, settled = state, np.inf, False
+        for damping, steps in _SCHEDULE[: None if patient else 1]:
             state = best
             for _ in range(steps):
-                residual = self.residual(state)
-                excess = float(np.abs(residual / self.tolerance(state)).max())
-                stalled = not excess < least / 2
-                if excess < least:
-                    best, least = state, excess
-                if least <= 0.02 or (least <= 1 and stalled):
+                residual, sizes = self.residual(state), self.term_sizes(state)
+                excess = float(np.abs(residual / (EPS * (sizes + 1e-6))).max())
+                acceptable = bool((np.abs(residual) <= _SETTLED * (sizes + 0.1)).all())
+                stalled = settled and not excess < least / 2
+                if (acceptable, -excess) > (settled, -least):
+                    best, least, settled = state, excess, acceptable
+                if least <= 8 or stalled:
                     return best, True
                 if not np.isfinite(excess):
                     break
@@ -156,7 +160,9 @@ class Kkt:
                     state = state - self.inverse(state, damping)(residual)
                 except (np.linalg.LinAlgError, RuntimeError):  # exactly singular, to numpy or SuperLU
                     break
-        return best, least <= 1
+            if settled:
+                break
+        return best, settled
 
     def sensitivity(self, state: Array) -> tuple[Array, bool]:
         """How each weight answers to each equation's residual, and whether the weights are determined."""

@@ -42,13 +42,29 @@ def build_region(
     w = Weights(columns)
     constraints = domain.constraints(w)
     custom = dict(list(constraints.items())[len(limits) :])
-    if regularizer is None and all(_is_affine(item.constraint, w) for item in custom.values()):
-        return PolytopeRegion(limits + _as_limits(w, custom), width, width + intercept)
+    balls = {name: ball for name, item in custom.items() if (ball := _as_ball(name, item.constraint, w))}
+    rest = {name: item for name, item in custom.items() if name not in balls}
+    if regularizer is None and all(_is_affine(item.constraint, w) for item in rest.values()):
+        return PolytopeRegion([*limits, *balls.values(), *_as_limits(w, rest)], width, width + intercept)
 
     PolytopeRegion(limits, width, width)  # a conflict among the built-in limits has the better message
     penalty, modulus = (0, 0.0) if regularizer is None else (regularizer.expression(w), regularizer.modulus)
     program = compile_program([w, cp.Variable()] if intercept else [w], penalty, constraints)
     return ConicRegion(program, width, modulus)
+
+
+def _as_ball(name: str, constraint: Any, w: Any) -> Limit | None:
+    """`norm(w) <= r` and `norm1(w) <= r` are the built-in balls."""
+    import cvxpy as cp
+
+    if not isinstance(constraint, cp.constraints.Inequality):
+        return None
+    size, radius = constraint.args
+    euclidean = isinstance(size, cp.atoms.Pnorm) and size.p == 2
+    if not ((euclidean or isinstance(size, cp.norm1)) and size.args[0] is w and isinstance(radius, cp.Constant)):
+        return None
+    usable = radius.size == 1 and np.all(radius.value >= 0)
+    return Limit(name, "l2" if euclidean else "l1", np.ravel(radius.value), np.zeros(0)) if usable else None
 
 
 def _is_affine(constraint: Any, w: Any) -> bool:

@@ -7,8 +7,10 @@ import numpy as np
 from cvx_expconcave.arrays import EPS, Array, norm, row_dots
 from cvx_expconcave.conic.kkt import Kkt, Pair
 from cvx_expconcave.conic.program import ConeProgram
+from cvx_expconcave.domains.active_set import Face, Geometry
+from cvx_expconcave.domains.faces import face_frame
 from cvx_expconcave.domains.feasibility import empty_domain, smallest_conflict
-from cvx_expconcave.domains.region import FoldSolver, Frame, Position, Region, coordinates
+from cvx_expconcave.domains.region import FoldSolver, Frame, Position, Region
 from cvx_expconcave.errors import ConvergenceError, InfeasibleDomainError
 
 _CHORD_STEPS = 14
@@ -31,15 +33,17 @@ class ConicRegion(Region):
         self.program, self.width, self.size = program, width, program.size
         self.ridge = modulus * (np.arange(self.size) < width)
         rows, A = program.weight_rows()
-        self.equalities = A[rows < program.cones.zero]
+        equal, single = rows < program.cones.zero, np.count_nonzero(A, axis=1) == 1
+        self.equalities = A[equal]
         self.lower, self.upper = np.full(self.size, -np.inf), np.full(self.size, np.inf)
-        for k in np.flatnonzero(np.count_nonzero(A, axis=1) == 1):
-            j = np.argmax(A[k] != 0)
-            bound, equal = program.b[rows[k]] / A[k, j] + 0.0, rows[k] < program.cones.zero
-            if equal or A[k, j] > 0:
-                self.upper[j] = min(self.upper[j], bound)
-            if equal or A[k, j] < 0:
-                self.lower[j] = max(self.lower[j], bound)
+        self._bound_rows, self._bounded = rows[single], np.argmax(A[single] != 0, axis=1)
+        unit = A[single].sum(axis=1)
+        bounds = program.b[self._bound_rows] / unit + 0.0
+        np.minimum.at(self.upper, self._bounded, np.where(equal[single] | (unit > 0), bounds, np.inf))
+        np.maximum.at(self.lower, self._bounded, np.where(equal[single] | (unit < 0), bounds, -np.inf))
+        self._rows, general = rows[~single], int((equal & ~single).sum())
+        b = program.b[self._rows]
+        self._polytope = Geometry(self.lower, self.upper, A[~single], b, general, np.inf, np.inf, width)
         origin = np.zeros(self.size)
         self.start = self._minimize(np.diag(1 + self.ridge), origin, origin, None)
 
@@ -90,23 +94,31 @@ class ConicRegion(Region):
     def frame(self, position: Position, gradient: Array, scale: Array) -> Frame:
         pair, kkt, state = position.state
         program = self.program
-        kept, free, moves, inward = coordinates(self.equalities, scale)
+        # Bounds and rows on the weights alone make a face, as in a polytope. The rest acts as a force.
+        fixed = self.lower == self.upper
+        fixed[self._bounded[pair.dual[self._bound_rows] != 0]] = True
+        active = np.append((pair.dual[self._rows] != 0) | (self._rows < program.cones.zero), False)
+        dual = pair.dual.copy()
+        dual[self._rows] = dual[self._bound_rows] = 0
+        force = self.force(pair._replace(dual=dual))
+        face = Face(position.point, fixed, np.zeros(self.size), active, np.zeros(len(active) + 1))
+        frame = face_frame(self._polytope, face, gradient + force, scale)[0]
         doubt = kkt.doubt(state)
         doubt[: self.size] = 0  # the weights' own equation is the certificate's residual
         snapped = position.point - pair.x[: self.size]
-        sizes = np.abs(pair.x) @ abs(program.P) + np.abs(program.c) + np.abs(pair.dual) @ abs(program.A)
-        return Frame(
-            along=moves[:, free],
-            inward=inward,
-            normals=self.equalities[kept],
-            equality=np.ones(len(kept), bool),
-            slack=np.zeros(len(kept)),
-            rounding=np.zeros(len(kept)),
-            force=self.force(pair),
+        sizes = np.abs(pair.x) @ abs(program.P) + np.abs(program.c) + np.abs(dual) @ abs(program.A)
+        return frame._replace(
+            force=force,
             force_noise=8 * EPS * sizes[: self.size],
             drift=2 * norm(kkt.sensitivity(state)[0] @ doubt) + norm(snapped),
             drift_cost=kkt.gap(state) + float(np.abs(gradient) @ np.abs(snapped)),
         )
+
+    def slide(self, position: Position, step: Array) -> Position | None:
+        """Offer the subproblem a model whose minimiser on the face is the end of the step."""
+        pair, kkt, _ = position.state
+        hessian = np.diag(kkt.cost / kkt.column[: self.size] ** 2 + self.ridge)
+        return self._minimize(hessian, -self.force(pair), position.point + step, pair)
 
     def binding(self, position: Position, gradient: Array) -> dict[str, float]:
         return position.state.kkt.binding(position.state.state)

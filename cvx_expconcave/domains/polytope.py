@@ -51,9 +51,18 @@ class PolytopeRegion(Region):
         return Position(face.point, face)
 
     def slide(self, position: Position, step: Array) -> Position | None:
-        point = position.point + step
-        if not contains(self.geometry, position.state, point[None], slack=1e-9)[0]:
+        low, high = 0.0, 1.0
+        for _ in range(8):  # as far as the polytope allows, to 64⁻⁸ of the step
+            lengths = np.linspace(low, high, 65)[1:]
+            inside = contains(self.geometry, position.state, position.point + np.outer(lengths, step), 1e-9)
+            if inside.all():
+                low = high
+                break
+            first = int(np.argmin(inside))
+            low, high = lengths[first - 1] if first else low, lengths[first]
+        if not low:
             return None
+        point = position.point + low * step
         return Position(point, position.state._replace(point=point))
 
     def frame(self, position: Position, gradient: Array, scale: Array) -> Frame:

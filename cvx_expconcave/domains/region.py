@@ -101,9 +101,9 @@ class Region(ABC):
             points = np.where(np.abs(points - target) <= 16 * EPS * largest, target, points)
         return np.minimum(np.maximum(points, self.lower), self.upper)
 
+    @abstractmethod
     def slide(self, position: Position, step: Array) -> Position | None:
-        """The position after a step along its face, or None if that cannot be vouched for."""
-        return None
+        """The position after as much of a step along its face as is feasible, or None."""
 
     def nearest(self, target: Array, warm: Position | None = None) -> Position:
         """The Euclidean projection."""

@@ -7,7 +7,9 @@ import numpy as np
 from cvx_expconcave.arrays import EPS, Array, norm, row_norms
 from cvx_expconcave.data.exact_sums import exact_total, transposed_product
 from cvx_expconcave.domains.region import Frame, Position, Region
+from cvx_expconcave.engines.line_search import Iterate
 from cvx_expconcave.engines.metric import Metric, whiten, whiten_from_rows
+from cvx_expconcave.engines.solution import Local, Solution
 from cvx_expconcave.objective import Curvature, Evaluation, Objective
 
 # Near the point the true curvature is at least this share of the matrix that stands for it: half for the
@@ -19,7 +21,7 @@ class Certificate(NamedTuple):
     gap: float
     error_bound: float  # infinite if the objective is flat in some direction
     drift: float
-    reach: float  # the bounds are true only if every row has this much room
+    strain: float  # the bounds are true only if this share of the rows' room is at most 1
     feasible: bool
     step: Array  # the Newton step on the face
 
@@ -34,16 +36,26 @@ def certify(
 ) -> Certificate | None:
     """None if the curvature cannot be vouched for. `careful` needs the curvature at the point itself."""
     certificate = _certify(objective, region, position, evaluation, curvature, careful, 0.0)
-    if certificate is None or certificate.reach <= evaluation.room:
+    if certificate is None or certificate.strain <= 1:
         return certificate
     if careful:  # do without the rows whose curvature may vanish nearby, such as those on a hinge's margin
-        for least_room in (16 * certificate.reach, 1e4 * certificate.reach):
+        rounding = EPS * (objective.rows.column_norms @ np.abs(position.point))
+        for least_room in rounding * np.array([1e2, 1e5, 1e8]):
             fewer = objective.curvature(position.point, least_room=least_room)
             retry = _certify(objective, region, position, evaluation, fewer, True, least_room)
-            if retry is not None and retry.reach <= least_room:
+            if retry is not None and retry.strain <= 1:
                 return retry
         return certificate._replace(gap=np.inf, error_bound=np.inf)
     return None
+
+
+def certified(region: Region, here: Iterate, curvature: Curvature, found: Certificate, careful: bool) -> Solution:
+    """The solution that a certificate vouches for."""
+    assert here.position is not None
+    local = Local(here.position, here.evaluation, curvature, careful, found.drift)
+    binding = {} if region.unconstrained else region.binding(here.position, here.evaluation.gradient)
+    gap = found.gap + here.evaluation.value_noise  # so that it also bounds the excess of the reported value
+    return Solution(here.point, here.value, gap, found.error_bound, binding, "newton", local=local)
 
 
 def _certify(
@@ -71,7 +83,7 @@ def _certify(
         if careful:
             metric = whiten_from_rows(objective, curvature, directions, frame.curvature, least_room)
         else:
-            metric = whiten(objective, curvature, point, directions if len(prices) else None)
+            metric = whiten(objective, curvature, point, directions if len(prices) else None, evaluation.room)
         if metric is None:
             return None
         basis = metric.basis
@@ -81,6 +93,9 @@ def _certify(
         inward = direct - basis @ (basis.T @ pulled)  # the cheapest way to open each slack
         if step is None:
             step = -basis @ (gradient @ basis) - inward @ frame.slack
+            if metric.flat.size:  # among many minimisers, head for the one of least norm
+                width = region.width
+                step -= metric.flat @ np.linalg.lstsq(metric.flat[:width], (point + step)[:width])[0]
         stiffness = np.sqrt(np.abs(np.einsum("jk,jk->k", direct, pulled)))
         margins = (
             prices[held] + gradient @ inward - noise @ np.abs(inward) - (residual + metric.noise) * stiffness
@@ -147,7 +162,7 @@ def _bounds(
         gap=budget + float(np.abs(prices) @ misses) + frame.drift_cost + flat_cost,
         error_bound=np.inf if metric.flat.size else float(error),
         drift=drift,
-        reach=along * metric.reach + (opening @ norms).max(initial=0.0) + 2 * off_face @ norms,
+        strain=along * metric.strain + ((opening @ norms).max(initial=0.0) + 2 * off_face @ norms) / metric.room,
         feasible=bool(
             (np.where(frame.equality, np.abs(frame.slack), -frame.slack) <= 64 * frame.rounding).all()
         ),

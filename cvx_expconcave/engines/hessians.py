@@ -39,7 +39,7 @@ class Hessians:
             latest = latest._replace(anchor=point)
         elif latest is None or latest.anchor is not point or (latest.precision >= EPS32 and not self.single):
             latest = self.objective.curvature(point, self.single)
-            if self.single and not _resolved(latest.matrix):
+            if self.single and not resolved(latest.matrix, _SINGLE_PIVOT):
                 self.single = False
                 latest = self.objective.curvature(point)
         self.latest = latest
@@ -57,8 +57,9 @@ class Hessians:
         return changed
 
 
-def _resolved(matrix: Array) -> bool:
+def resolved(matrix: Array, share: float) -> bool:
+    """Whether each Cholesky pivot is more than this share of its diagonal entry."""
     try:
-        return bool((np.linalg.cholesky(matrix).diagonal() ** 2 > _SINGLE_PIVOT * matrix.diagonal()).all())
+        return bool((np.linalg.cholesky(matrix).diagonal() ** 2 > share * matrix.diagonal()).all())
     except np.linalg.LinAlgError:
         return False

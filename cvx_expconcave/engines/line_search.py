@@ -21,6 +21,10 @@ class Iterate(NamedTuple):
         return self.evaluation.value + self.penalty
 
     @property
+    def penalty_noise(self) -> float:
+        return 1e-12 * abs(self.penalty)
+
+    @property
     def finite(self) -> bool:
         return bool(np.isfinite(self.value) and np.isfinite(self.evaluation.gradient).all())
 
@@ -42,7 +46,7 @@ def advance(
     """
     step, extra = target.point - here.point, target.penalty - here.penalty
     slope = min(float(here.evaluation.gradient @ step) + extra, 0.0)
-    noise = 2 * here.evaluation.value_noise + 1e-12 * abs(here.penalty)
+    noise = 2 * here.evaluation.value_noise + here.penalty_noise
     low, high, length, best = 0.0, 1.0, 1.0, None
     trial = visit(objective, target, anchor, exact)
     for _ in range(80):

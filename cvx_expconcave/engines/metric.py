@@ -16,12 +16,13 @@ class Metric(NamedTuple):
     basis: Array  # basisᵀ H basis = I
     flat: Array  # the directions that H does not see
     error: float  # bounds the norm of basisᵀ H basis − I
-    reach: float  # bounds √sᵢ ‖basisᵀxᵢ‖ on every row
+    strain: float  # a step of length 1 uses at most this share of any row's room
+    room: float  # the least room of a row, as in `Evaluation`
     noise: float  # bounds the effect on basisᵀ∇F of rounding in the rows' predictions and slopes
 
 
 def whiten(
-    objective: Objective, curvature: Curvature, point: Array, directions: Array | None
+    objective: Objective, curvature: Curvature, point: Array, directions: Array | None, room: float = np.inf
 ) -> Metric | None:
     """Whiten the span of the directions (None for all) from the matrix alone, if it is accurate enough."""
     H = curvature.matrix
@@ -34,10 +35,10 @@ def whiten(
         basis = directions @ basis
     spread = row_dots(basis, basis)
     error = curvature.precision * float(H.diagonal() @ spread)
-    if not error < 0.1:
+    if not (error < 0.1 and room > 0):
         return None
     reach = float(objective.rows.column_norms @ np.sqrt(spread))
-    return Metric(basis, basis[:, :0], error, reach, objective.prediction_noise(curvature, point))
+    return Metric(basis, basis[:, :0], error, reach / room, room, objective.prediction_noise(curvature, point))
 
 
 def whiten_from_rows(
@@ -67,21 +68,24 @@ def whiten_from_rows(
     seen = values > _FLAT
     basis, flat = rough @ vectors[:, seen] / np.sqrt(values[seen]), rough @ vectors[:, ~seen]
 
-    def measure(block: Block) -> tuple[float, Array]:
-        whitened = block.X @ basis
-        lengths = row_dots(whitened, whitened) * block.weight
-        noise = (lengths * block.weight) @ loss.slope(block.X @ point, block.y) ** 2
-        return lengths.max(initial=0.0), np.append(noise, block.weight @ (block.X @ flat) ** 2)
+    def measure(block: Block) -> tuple[Array, Array]:
+        whitened, z = block.X @ basis, block.X @ point
+        lengths = np.sqrt(row_dots(whitened, whitened) * block.weight)
+        rooms = np.maximum(loss.room(z, z, block.y) * np.sqrt(block.weight), 1e-300)
+        rooms[rooms < least_room] = np.inf  # those rows add no curvature, so they cannot lose any
+        noise = (lengths**2 * block.weight) @ loss.slope(z, block.y) ** 2
+        worst = np.array([(lengths / rooms).max(initial=0.0), -rooms.min(initial=np.inf)])
+        return worst, np.append(noise, block.weight @ (block.X @ flat) ** 2)
 
-    def combine(left: Any, right: Any) -> tuple[float, Array]:
-        return max(left[0], right[0]), left[1] + right[1]
+    def combine(left: Any, right: Any) -> tuple[Array, Array]:
+        return np.maximum(left[0], right[0]), left[1] + right[1]
 
-    longest, sums = rows.reduce(measure, combine)
+    with np.errstate(over="ignore"):
+        worst, sums = rows.reduce(measure, combine)
     # A loss that falls for ever looks flat far out, so for those the rows themselves must not move.
     if loss.escape_reason and (np.sqrt(sums[1:]) > 1e-12 * (rows.column_norms @ np.abs(flat))).any():
         return None
-    error = 8 * EPS * norm(np.sqrt(diagonal) @ np.abs(basis)) + curvature.precision * float(
-        (1 / values[seen]).sum()
-    )
+    error = 8 * EPS * norm(np.sqrt(diagonal) @ np.abs(basis))
+    error += curvature.precision * float((1 / values[seen]).sum())
     noise = objective.prediction_noise(curvature, point) + 8 * EPS * np.sqrt(sums[0])
-    return Metric(basis, flat, error, np.sqrt(longest), noise) if error < 0.1 else None
+    return Metric(basis, flat, error, worst[0], -worst[1], noise) if error < 0.1 else None

@@ -1,18 +1,19 @@
 """The Newton engine: minimise a quadratic model over the domain, search along the step, and certify.
 
 It starts cheaply, with single-precision and reused Hessians. If that cannot be certified it turns to exact
-Hessians, and then to careful work: exact gradient sums and a Hessian formed twice.
+Hessians, and then to the careful finish.
 """
 
 import numpy as np
 
 from cvx_expconcave.arrays import Array, norm
 from cvx_expconcave.domains.region import Position, Region
-from cvx_expconcave.engines.certificate import Certificate, certify
+from cvx_expconcave.engines.careful import finish_carefully
+from cvx_expconcave.engines.certificate import certified, certify
 from cvx_expconcave.engines.existence import require_minimizer
-from cvx_expconcave.engines.hessians import Hessians, model_hessian
+from cvx_expconcave.engines.hessians import Hessians, model_hessian, resolved
 from cvx_expconcave.engines.line_search import Iterate, advance, visit
-from cvx_expconcave.engines.solution import TARGET, Local, Solution, acceptable
+from cvx_expconcave.engines.solution import TARGET, Solution
 from cvx_expconcave.engines.start import first_iterate
 from cvx_expconcave.errors import ConvergenceError
 from cvx_expconcave.objective import Curvature, Objective
@@ -21,7 +22,6 @@ ITERATIONS = 400
 _SMALL_STEP = 1e-9  # relative; from here on a certificate may succeed
 _CHEAP_ITERATIONS = 12
 _SUSPECT_ITERATION = 25  # by now a slow descent may be an endless one
-_CAREFUL_ITERATIONS = 12
 
 
 def minimize(
@@ -80,62 +80,17 @@ def _iterate(
         if not stale:
             previous, curvature = curvature, hessians.at(here.point)
             target, decrement, size = propose(curvature)
-        unmeasurable = decrement**2 <= here.evaluation.value_noise + 1e-13 * abs(here.penalty)
+        unmeasurable = decrement**2 <= here.evaluation.value_noise + here.penalty_noise
         stalled = not stale and unmeasurable and (decrement >= last / 2 or size <= 1e-14 or not decrement)
         if here.position is not None and (size <= _SMALL_STEP or stalled):
             measured = curvature if stale else previous  # the evaluation's room refers to this one
             found = certify(objective, region, here.position, here.evaluation, measured)
             if found and found.feasible and found.error_bound <= TARGET * norm(here.point):
-                return _solution(region, here, measured, found, careful=False)
-            if not hessians.insist() and stalled:
-                solution, here = _finish_carefully(objective, region, here)
-                if solution is not None:
-                    return solution
-                raise ConvergenceError(
-                    "rounding stopped the Newton engine short of a certificate; the problem is too "
-                    "ill-conditioned, so use a larger Ridge, or drop columns that nearly repeat others"
-                )
+                return certified(region, here, measured, found, careful=False)
+            stalled &= not hessians.insist()
+        # Steps also crawl, without stalling, along directions that the Gram matrix cannot resolve.
+        crawling = iteration >= _SUSPECT_ITERATION and not resolved(curvature.matrix, 1e-11)
+        if here.position is not None and (stalled or crawling):
+            return finish_carefully(objective, region, here.position, iterations - iteration)
         here, warm, last = advance(objective, here, target, curvature.anchor, False), target, decrement
     raise ConvergenceError(f"the Newton engine did not converge in {iterations} iterations")
-
-
-def _finish_carefully(objective: Objective, region: Region, here: Iterate) -> tuple[Solution | None, Iterate]:
-    """Take the last steps with exact sums, and keep the best certificate."""
-    assert here.position is not None
-    warm, best = here.position, None
-    here = visit(objective, warm, warm.point, exact=True)
-    for _ in range(_CAREFUL_ITERATIONS):
-        here = here._replace(evaluation=objective.evaluate(here.point, here.point, exact=True))
-        curvature, target = objective.curvature(here.point), None
-        found = here.position and certify(objective, region, here.position, here.evaluation, curvature, True)
-        if here.position and found:
-            noise = (
-                here.evaluation.value_noise
-                + 1e-13 * abs(here.penalty)
-                + objective.prediction_noise(curvature, here.point)
-                * norm(here.point * np.sqrt(curvature.matrix.diagonal()))
-            )
-            if found.feasible and acceptable(here.point, found.error_bound, found.gap, noise):
-                solution = _solution(region, here, curvature, found, careful=True)
-                if solution.error_bound <= TARGET * norm(here.point):
-                    return solution, here
-                if best and not (solution.error_bound < best.error_bound / 2 or solution.gap < best.gap / 2):
-                    break
-                best = solution
-            target = region.slide(here.position, found.step) if found.step.any() else None
-        if target is None:
-            hessian = model_hessian(objective, curvature)
-            target = region.minimize_quadratic(hessian, here.evaluation.gradient, here.point, warm)
-            warm = target
-        here = advance(objective, here, target, None, False)
-    return best, here
-
-
-def _solution(
-    region: Region, here: Iterate, curvature: Curvature, found: Certificate, careful: bool
-) -> Solution:
-    assert here.position is not None
-    local = Local(here.position, here.evaluation, curvature, careful, found.drift)
-    binding = {} if region.unconstrained else region.binding(here.position, here.evaluation.gradient)
-    gap = found.gap + here.evaluation.value_noise  # so that it also bounds the excess of the reported value
-    return Solution(here.point, here.value, gap, found.error_bound, binding, "newton", local=local)

@@ -1,0 +1,143 @@
+"""Minimisers in 90-digit arithmetic. It shares no code with the library.
+
+Newton's method runs on the optimality conditions of a guessed active set, which is corrected until every
+condition holds. A point is returned only then, so it is right whatever the start was.
+"""
+
+from dataclasses import dataclass, field
+from decimal import Decimal, Overflow, localcontext
+
+import numpy as np
+
+wide = np.frompyfunc(lambda number: Decimal(float(number)), 1, 1)
+ZERO, ONE = Decimal(0), Decimal(1)
+
+
+@dataclass
+class Spec:
+    """Σ weight·loss + (ridge/2)‖w‖² subject to bounds, Aw ≤ b, an optional Σw = total, and two balls."""
+
+    loss: str
+    X: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    ridge: float
+    intercept: bool = False
+    lower: np.ndarray | None = None
+    upper: np.ndarray | None = None
+    A: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    b: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    total: float | None = None
+    l1: float = np.inf
+    l2: float = np.inf
+
+    @property
+    def design(self):
+        return np.column_stack([self.X, np.ones(len(self.X))]) if self.intercept else self.X
+
+
+def derivatives(loss, z, y):
+    if loss == "squared":
+        return (z - y) ** 2 / 2, z - y, ONE
+    if loss == "hinge":
+        short = max(1 - y * z, ZERO)
+        return short**2, -2 * y * short, Decimal(2 if short else 0)
+    if loss == "portfolio":
+        return -z.ln(), -1 / z, 1 / z**2
+    if loss == "poisson":
+        rate = z.exp()
+        return rate - y * z, rate - y, rate
+    small = (-abs(z)).exp()
+    softplus = small if small < Decimal("1e-45") else (1 + small).ln()
+    return softplus + max(-y * z, ZERO), -y * (small if y * z > 0 else 1) / (1 + small), small / (1 + small) ** 2
+
+
+def solve(matrix, right):
+    table = np.column_stack([matrix, right])
+    for k in range(len(table)):
+        pivot = k + np.argmax(np.abs(table[k:, k]))
+        table[[k, pivot]] = table[[pivot, k]]
+        table[k] = table[k] / table[k, k]
+        others = np.arange(len(table)) != k
+        table[others] -= np.outer(table[others, k], table[k])
+    return table[:, -1]
+
+
+def minimizer(spec, start):
+    """The minimiser and the minimum as Decimals, or None if they could not be reached from this start."""
+    with localcontext(prec=90) as context:
+        context.traps[Overflow] = True
+        try:
+            return _minimizer(spec, np.asarray(start, float))
+        except ArithmeticError:
+            return None
+
+
+def _minimizer(spec, start):
+    keep, width, size = spec.weight > 0, spec.X.shape[1], len(start)
+    X, y, weight, x = wide(spec.design[keep]), wide(spec.y[keep]), wide(spec.weight[keep]), wide(start)
+    mask, eye = wide(np.arange(size) < width), wide(np.eye(size))
+    rows = {("row", k): (wide(np.pad(a, (0, size - width))), Decimal(b)) for k, (a, b) in enumerate(zip(spec.A, spec.b))}
+    for j in range(width):
+        if spec.lower is not None and np.isfinite(spec.lower[j]):
+            rows["lower", j] = (-eye[j], -Decimal(spec.lower[j]))
+        if spec.upper is not None and np.isfinite(spec.upper[j]):
+            rows["upper", j] = (eye[j], Decimal(spec.upper[j]))
+    if spec.total is not None:
+        rows["sum", 0] = (mask, Decimal(spec.total))
+
+    def add_facet(signs):
+        rows["l1", tuple(signs)] = (wide(signs) * mask, Decimal(spec.l1))
+
+    if np.abs(start[:width]).sum() >= spec.l1 * (1 - 1e-9):  # the facets that meet at a sparse point
+        add_facet(signs := np.where(start < 0, -1, 1))
+        for j in np.flatnonzero(start[:width] == 0):
+            add_facet(signs * np.where(np.arange(size) == j, -1, 1))
+
+    def constraint(name):
+        """Its value (at most 0 where it holds), its gradient, and the size of its terms."""
+        if name == ("l2", 0):
+            return ((x * mask) @ x - Decimal(spec.l2) ** 2) / 2, x * mask, Decimal(spec.l2) ** 2
+        a, b = rows[name]
+        return a @ x - b, a, np.abs(a) @ np.abs(x) + abs(b)
+
+    def names():
+        return [*rows, *[("l2", 0)] * bool(spec.l2 < np.inf)]
+
+    prices = {name: ZERO for name in names() if name[0] == "sum" or (c := constraint(name))[0] >= -c[2] / 10**12}
+    for iteration in range(300):
+        values, slopes, bends = np.array([derivatives(spec.loss, z, t) for z, t in zip(X @ x, y)]).T * weight
+        gradient = slopes @ X + Decimal(spec.ridge) * mask * x
+        if not iteration and ("l2", 0) in prices:  # the ball's curvature may be all that there is
+            prices["l2", 0] = abs(gradient * mask @ x / ((x * mask) @ x))
+        ball = max(prices.get(("l2", 0), ZERO), ZERO)
+        hessian = X.T * bends @ X + np.diag((Decimal(spec.ridge) + ball) * mask)
+        # These dampings only let singular systems be solved. They leave the fixed point where it is.
+        scale = hessian.diagonal().max() or ONE
+        hessian = hessian + eye * scale / 10**65
+        active = [constraint(name) for name in prices]
+        normals = np.array([c[1] for c in active], object).reshape(len(active), size)
+        soft = np.diag([-(a @ a) / scale / 10**30 or -ONE for a in normals]).reshape(len(active), len(active))
+        residual = np.concatenate([gradient + np.array(list(prices.values()), object) @ normals, [c[0] for c in active]])
+        step = solve(np.block([[hessian, normals.T], [normals, soft]]), -residual)
+        x = x + step[:size]
+        prices = {name: price + change for (name, price), change in zip(prices.items(), step[size:])}
+        length = np.abs(x).max() + Decimal("1e-40")
+        if np.abs(step[:size]).max() > length / 10**22:
+            continue
+        wrong = [name for name in prices if name[0] != "sum" and prices[name] < 0]
+        if wrong and -min(prices[name] for name in wrong) > scale * length / 10**60:
+            del prices[min(wrong, key=prices.get)]
+            continue
+        if spec.l1 < np.inf:
+            add_facet(np.where(x < 0, -1, 1))
+        violations = {name: (c := constraint(name))[0] / (c[2] + length) for name in names()}
+        worst = max(violations, key=violations.get, default=None)
+        if worst is None or violations[worst] <= Decimal("1e-20"):
+            return x, values.sum() + Decimal(spec.ridge) * (x * mask) @ x / 2
+        prices.setdefault(worst, ZERO)
+    return None
+
+
+def distance(found, exact):
+    return float(np.linalg.norm((wide(found) - exact).astype(float)))
