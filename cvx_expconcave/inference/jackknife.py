@@ -1,0 +1,101 @@
+"""Jackknife+ prediction intervals (Barber, Candès, Ramdas and Tibshirani, 2021)."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, Matrix, row_norms
+from cvx_expconcave.data.intake import design_matrix, read_matching
+from cvx_expconcave.erm import Fit
+from cvx_expconcave.errors import DataError
+from cvx_expconcave.leave_one_out import LeaveOneOut
+from cvx_expconcave.losses import Poisson
+
+_BATCH_ROWS = 2048
+_TILE_ENTRIES = 1 << 18  # new rows × folds held at once
+
+
+def jackknife_plus(
+    fit: Fit, X: Any, level: float = 0.9, folds: LeaveOneOut | None = None
+) -> tuple[Array, Array]:
+    """The lower and the upper end of an interval for the target of each row of X.
+
+    If the training rows and a new row are exchangeable, the interval covers with probability at least
+    2·level − 1. Both ends are infinite with fewer than level / (1 − level) training rows.
+
+    Args:
+        fit: A regression. Its rows of positive weight each count once.
+        X: The new rows.
+        level: The nominal coverage.
+        folds: `fit.leave_one_out()`, if you have it.
+
+    >>> import cvx_expconcave as ce
+    >>> fit = ce.ERM(ce.Squared(), [[1.0]] * 3, [0, 3, 6], regularizer=ce.Ridge(0)).solve()
+    >>> [float(end[0].round(9)) for end in jackknife_plus(fit, [[1.0]], level=0.75)]
+    [-3.0, 9.0]
+    """
+    problem = fit.problem
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise DataError(f"level must be a number between 0 and 1, such as 0.9, not {level!r}")
+    if problem.loss.targets in ("classes", "none") or isinstance(problem.loss, Poisson):
+        raise DataError(f"intervals need a loss whose predictions estimate y, which {problem.loss}'s do not")
+    values = read_matching(X, problem.record.columns).values
+    folds = fit.leave_one_out() if folds is None else folds
+    if not np.array_equal(folds.rows, np.arange(problem.shape[0])):
+        raise DataError("intervals need the fold of every row, in order")
+
+    counted = folds.sample_weight > 0
+    residuals = np.abs(problem.record.rows.take(slice(None)).y - folds.predictions)[counted]
+    rank = max(math.ceil(round(float(level) * (len(residuals) + 1), 9)), 1)  # 0.55 · 100 must not give 56
+    lower, upper = np.full(values.shape[0], -np.inf), np.full(values.shape[0], np.inf)
+    if rank > len(residuals):
+        return lower, upper
+    moves = folds.points[counted]
+    moves -= folds.center
+    margins = _Margins(moves, residuals, rank - 1, screened=min(len(lower), len(moves)) > 8 * moves.shape[1])
+    for first in range(0, len(lower), _BATCH_ROWS):
+        batch = slice(first, first + _BATCH_ROWS)
+        design = design_matrix(values[batch], problem.intercept)
+        predictions, (below, above) = design @ folds.center, margins(design)
+        lower[batch], upper[batch] = predictions - below, predictions + above
+    return lower, upper
+
+
+class _Margins:
+    """For each new row x, the order statistic at `place` of Rᵢ − δᵢ·x and of Rᵢ + δᵢ·x over the folds.
+
+    Fold i has the held-out residual Rᵢ and moves the fit by δᵢ. The moves are small, so only folds whose
+    residual is near that place can end up there. Screening by |δᵢ·x| ≤ ‖L⁻¹δᵢ‖‖Lᵀx‖ sets the others aside.
+    """
+
+    def __init__(self, moves: Array, residuals: Array, place: int, screened: bool) -> None:
+        self.moves, self.residuals, self.place, self.root = moves, residuals, place, None
+        if screened:  # any L gives a true bound; one that whitens the moves gives a tight one
+            gram = moves.T @ moves
+            units = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+            root = np.linalg.cholesky(gram / np.outer(units, units) + 1e-9 * np.eye(len(gram)))
+            self.lengths = 1.001 * row_norms(moves @ (np.linalg.inv(root) / units).T)
+            self.root = np.sqrt(gram.diagonal())[:, None] * root  # an entry that never moves adds nothing
+
+    def __call__(self, design: Matrix) -> Array:
+        moves, residuals, place = self._contenders(design)
+        margins, size = np.empty((2, design.shape[0])), max(_TILE_ENTRIES // len(moves), 8)
+        for first in range(0, design.shape[0], size):
+            changes = design[first : first + size] @ moves.T
+            for margin, combine in zip(margins, (np.subtract, np.add)):
+                scores = combine(residuals, changes)
+                scores.partition(place)
+                margin[first : first + size] = scores[:, place]
+        return margins
+
+    def _contenders(self, design: Matrix) -> tuple[Array, Array, int]:
+        """The folds that may hold the place for one of these rows, and the place among them."""
+        if self.root is None:
+            return self.moves, self.residuals, self.place
+        reach = self.lengths * row_norms(design @ self.root).max()
+        least, most = self.residuals - reach, self.residuals + reach
+        beneath = most < np.partition(least, self.place)[self.place]
+        kept = ~beneath & (least <= np.partition(most, self.place)[self.place])
+        return self.moves[kept], self.residuals[kept], self.place - int(beneath.sum())

@@ -1,0 +1,118 @@
+"""Choose the ridge strength by exact leave-one-out."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from cvx_expconcave.erm import ERM
+from cvx_expconcave.errors import ConvergenceError, DataError, ExpConcaveError, NoMinimizerError
+from cvx_expconcave.inference.curve import PenaltyPath
+from cvx_expconcave.inference.scale import strength_range
+from cvx_expconcave.inference.scores import Score, refit_score
+from cvx_expconcave.regularizers import Ridge
+
+_STEP = 10**0.5
+_HEADROOM = 100  # the first strength over the largest curvature: 1% of the fit is left there
+_DEPTH = 1e-8  # the last strength over the least curvature, since on separable data the risk falls for ever
+_GAIN = 1e-4  # the relative fall in risk that is worth a further step
+_MOST_FAILURES = 3  # in a row; a weaker penalty only makes the problem harder
+_TIE = 1e-10
+
+
+def penalty_path(problem: ERM, strengths: Iterable[float] | str = "loo") -> PenaltyPath:
+    """The exact leave-one-out risk of each ridge strength, and the fit at the best. Ties go to the larger.
+
+    A strength at which the fit or a fold has no unique, certified minimiser is listed in `failures` and is
+    never chosen. If that is so of every strength, the error of the largest is raised.
+
+    Args:
+        problem: Its ridge strength is ignored.
+        strengths: The candidates, or "loo" to search a range that suits the scale of the data.
+
+    >>> import cvx_expconcave as ce
+    >>> path = penalty_path(ce.ERM(ce.Squared(), [[1.0]] * 3, [0, 3, 6]), [0, 1, 10])
+    >>> path.strength, path.fit.w.round(9)
+    (1.0, array([2.25]))
+    """
+    if not isinstance(problem, ERM):
+        raise DataError(f"expected an ERM problem, not {type(problem).__name__}")
+    if not isinstance(problem.regularizer, Ridge):
+        raise DataError("a penalty path varies the strength of Ridge, but this problem has a Regularizer")
+    candidates = None if isinstance(strengths, str) and strengths == "loo" else _read_strengths(strengths)
+    trials = _Trials(problem)
+    if candidates is None:
+        _search(trials)
+    for strength in candidates or ():
+        trials.risk(strength)
+    return trials.result()
+
+
+def _read_strengths(strengths: Any) -> list[float]:
+    """Largest first, since a strongly penalised fit is the easiest, and starts the next."""
+    if isinstance(strengths, str | bytes) or not np.iterable(strengths):
+        raise DataError(f'expected a list of strengths or "loo", not {strengths!r}')
+    if not (candidates := {Ridge(strength).strength for strength in strengths}):
+        raise DataError("the list of strengths is empty")
+    return sorted(candidates, reverse=True)
+
+
+class _Trials:
+    """The strengths tried so far."""
+
+    def __init__(self, problem: ERM) -> None:
+        problem.region  # noqa: B018 (built now, it is shared by every problem derived from this one)
+        self.problem = problem
+        self.scores: dict[float, Score] = {}
+        self.errors: dict[float, ExpConcaveError] = {}
+
+    def risk(self, strength: float) -> float:
+        """NaN if there is no answer."""
+        above = min((tried for tried in self.scores if tried > strength), default=None)
+        try:
+            score = refit_score(self.problem, strength, None if above is None else self.scores[above].fit)
+        except (ConvergenceError, NoMinimizerError) as error:
+            self.errors[strength] = error.with_traceback(None)
+            return np.nan
+        self.scores[strength] = score
+        return score.risk
+
+    def best(self) -> float:
+        if not self.scores:
+            error = self.errors[largest := max(self.errors)]
+            raise type(error)(f"no strength has a leave-one-out risk: at {largest:.6g}, {error}")
+        least = min(score.risk for score in self.scores.values())
+        return max(tried for tried, score in self.scores.items() if score.risk <= least + _TIE * abs(least))
+
+    def result(self) -> PenaltyPath:
+        best, strengths = self.best(), sorted(self.scores | self.errors)
+        missing = Score(np.nan, np.nan, np.full(self.problem.record.rows.width, np.nan))
+        risks, training_losses, points, _ = zip(*(self.scores.get(tried, missing) for tried in strengths))
+        return PenaltyPath(
+            np.array(strengths),
+            np.array(risks),
+            np.array(training_losses),
+            np.array(points),
+            failures=tuple((tried, str(self.errors[tried])) for tried in sorted(self.errors)),
+            fit=self.scores[best].fit or self.problem.with_regularizer(Ridge(best)).solve(),
+        )
+
+
+def _search(trials: _Trials) -> None:
+    """Step down through the curvature's range and on while it pays, then look closer around the best.
+
+    Columns of different scales can give the curve several dips, so a rise within the range ends nothing.
+    """
+    least, largest = strength_range(trials.problem)
+    strength, previous, failures = _HEADROOM * largest, np.inf, 0
+    while strength > _DEPTH * least and failures < _MOST_FAILURES:
+        risk = trials.risk(strength)
+        if strength < least and not risk + _GAIN * abs(risk) < previous:
+            break
+        failures = failures + 1 if np.isnan(risk) else 0
+        strength, previous = strength / _STEP, risk
+    for factor in (_STEP**0.5, _STEP**0.25):
+        best = trials.best()
+        for strength in (best * factor, best / factor):
+            if min(trials.scores) < strength < max(trials.scores):
+                trials.risk(strength)
