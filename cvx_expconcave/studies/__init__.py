@@ -1,0 +1,28 @@
+"""Rate studies: how the excess risk of a learner falls with n and grows with d, beside the bounds."""
+
+from cvx_expconcave.studies.distribution import Distribution
+from cvx_expconcave.studies.families import (
+    FAMILIES,
+    hard_squared,
+    logistic,
+    portfolio,
+    squared,
+    squared_hinge,
+)
+from cvx_expconcave.studies.learners import RidgeERM
+from cvx_expconcave.studies.result import Exponents, Study
+from cvx_expconcave.studies.run import rate_study
+
+__all__ = [
+    "FAMILIES",
+    "Distribution",
+    "Exponents",
+    "RidgeERM",
+    "Study",
+    "hard_squared",
+    "logistic",
+    "portfolio",
+    "rate_study",
+    "squared",
+    "squared_hinge",
+]

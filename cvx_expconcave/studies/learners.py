@@ -1,0 +1,113 @@
+"""What a study can run: regularised ERM, the online learners, and any function of a sample."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.functions import UserFunction
+from cvx_expconcave.data.rows import MemoryRows
+from cvx_expconcave.domains.base import unused
+from cvx_expconcave.engines.choice import solve
+from cvx_expconcave.errors import DataError
+from cvx_expconcave.regularizers import Ridge
+from cvx_expconcave.studies.arguments import number
+from cvx_expconcave.studies.distribution import Distribution
+
+
+@dataclass(frozen=True)
+class RidgeERM:
+    """Minimise the mean loss plus (strength/n^decay)·‖w‖²/2 over the distribution's domain.
+
+    A decay of 1 is the regularisation of the fast rates, and of `ERM` with `Ridge(strength)`. A decay
+    of 0.5 is the classical 1/√n. A strength of 0 is plain ERM.
+
+    >>> RidgeERM(decay=0.5).name, RidgeERM(decay=0.5).ridge(100)
+    ('ERM, 1/√n', Ridge(strength=10.0))
+    """
+
+    strength: float = 1.0
+    decay: float = 1.0
+
+    def __post_init__(self) -> None:
+        number(self.strength, "strength")
+        number(self.decay, "decay", most=2)
+
+    @property
+    def name(self) -> str:
+        divisor = {1.0: "/n", 0.5: "/√n", 0.0: ""}.get(self.decay, f"/n^{self.decay:g}")
+        return f"ERM, {self.strength:g}{divisor}" if self.strength else "plain ERM"
+
+    def ridge(self, n: int) -> Ridge:
+        """The regulariser that `ERM` takes for a sample of n rows."""
+        return Ridge(self.strength * n ** (1 - self.decay))
+
+    def from_counts(self, distribution: Distribution, counts: Array) -> Array:
+        """The fit to a sample. A repeated row is one weighted row, so the cost does not grow with n."""
+        population, seen = distribution.fit, np.flatnonzero(counts)
+        X, y, _, _ = distribution.support.select(seen)
+        rows = MemoryRows(X, y, counts[seen].astype(float))
+        record = replace(population.problem.record, rows=rows, regularizer=self.ridge(int(counts.sum())))
+        # Without a ridge there may be many minimisers, and a start at the optimum would pick a good one.
+        near = population.solution if self.strength else None
+        return solve(record, population.problem.region, near=near).point
+
+
+@dataclass(frozen=True)
+class _Averaged:
+    """The average iterate of an online learner, which is built afresh for each sample."""
+
+    build: Callable[..., Any]
+
+    def from_rows(self, distribution: Distribution, X: Any, y: Array | None) -> Any:
+        return self.build(distribution.loss, distribution.domain).run(X, y).average
+
+
+@dataclass(frozen=True)
+class _Function:
+    function: UserFunction
+
+    def from_rows(self, distribution: Distribution, X: Any, y: Array | None) -> Any:
+        found = self.function(X.copy(), y if y is None else y.copy())  # the other learners need them intact
+        if getattr(found, "intercept", 0):
+            raise DataError("a study scores weights alone; add a column of ones in place of the intercept")
+        return getattr(found, "w", found)
+
+
+Learner = RidgeERM | _Averaged | _Function
+
+
+def read_learners(learners: Any) -> dict[str, Learner]:
+    """Learners by name, from a mapping, a list or a single one."""
+    if learners is None:
+        learners = [RidgeERM(), RidgeERM(decay=0.5)]
+    if isinstance(learners, Mapping):
+        pairs = [(str(name), _read(learner)[1]) for name, learner in learners.items()]
+    else:
+        pairs = [
+            _read(learner) for learner in (learners if isinstance(learners, list | tuple) else [learners])
+        ]
+    if not pairs:
+        raise DataError("there are no learners")
+    named: dict[str, Learner] = {}
+    for name, learner in pairs:
+        named[unused(name, named)] = learner
+    return named
+
+
+def _read(learner: Any) -> tuple[str, Learner]:
+    if isinstance(learner, RidgeERM):
+        return learner.name, learner
+    core = learner.func if isinstance(learner, partial) else learner
+    name = getattr(core, "__name__", type(core).__name__)
+    if isinstance(core, type) and hasattr(core, "run"):
+        return name, _Averaged(learner)
+    if isinstance(core, type) or not callable(learner):
+        raise DataError(
+            "a learner is a RidgeERM(...), the class of an online learner (with functools.partial for its "
+            f"options), or a function from X and y to weights; not {learner!r}"
+        )
+    return name, _Function(UserFunction(learner, "it"))
