@@ -50,27 +50,54 @@ def read_targets(
     )
 
 
+def is_lazy(data: Any) -> bool:
+    """Whether this is a Dask array, frame or series."""
+    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "map_overlap")
+
+
 def read_dataset(X: Any, y: Any, sample_weight: Any, intercept: bool, loss: Requirements) -> Dataset:
+    if is_lazy(X):
+        from cvx_expconcave.data.dask_intake import read_lazy_dataset
+
+        return read_lazy_dataset(X, y, sample_weight, intercept, loss)
     table = read_table(X)
+    y, sample_weight = (data.compute() if is_lazy(data) else data for data in (y, sample_weight))
     targets, classes = read_targets(y, table.row_labels, loss)
-    weight = read_weights(sample_weight, table.row_labels)
+    rows = checked_rows(table, targets, read_weights(sample_weight, table.row_labels), intercept, loss)
+    return Dataset(rows, table.columns, table.row_labels, classes)
+
+
+def checked_rows(
+    table: Table, targets: Array, weight: Array, intercept: bool, loss: Requirements
+) -> MemoryRows:
     with np.errstate(all="ignore"):
         rows = MemoryRows(design_matrix(table.values, intercept), targets, weight)
     # The column norms have seen every entry of positive weight, which spares a pass.
     if not (np.isfinite(rows.column_norms).all() and weight.all()):
         table.require_finite()
-    if not np.isfinite(rows.column_norms).all():
-        column = table.columns.names[int(np.argmin(np.isfinite(rows.column_norms))) % len(table.columns)]
-        raise DataError(f"column {quoted(column)} of X is too large to square; rescale it")
+    require_squarable(rows.column_norms, table.columns)
     loss.validate(table, targets)
-    return Dataset(rows, table.columns, table.row_labels, classes)
+    return rows
+
+
+def require_squarable(column_norms: Array, columns: Columns) -> None:
+    if not np.isfinite(column_norms).all():
+        column = columns.names[int(np.argmin(np.isfinite(column_norms))) % len(columns)]
+        raise DataError(f"column {quoted(column)} of X is too large to square; rescale it")
+
+
+def labels_at(row_labels: Any, positions: Array) -> Any:
+    """The labels of some rows, as a pandas index."""
+    if isinstance(row_labels, range | list | tuple):
+        row_labels = label_index(row_labels)
+    return row_labels[positions]
 
 
 def row_positions(rows: Any, row_labels: Sequence[Any]) -> Array:
     """Positions from integers (negative ones count from the end), a slice, a mask, or row labels."""
     count = len(row_labels)
     if isinstance(rows, slice):
-        return np.arange(count)[rows]
+        return np.arange(*rows.indices(count))
     chosen = np.atleast_1d(rows)
     if chosen.dtype == bool:
         if chosen.shape != (count,):
@@ -80,10 +107,16 @@ def row_positions(rows: Any, row_labels: Sequence[Any]) -> Array:
         if (outside := (chosen < -count) | (chosen >= count)).any():
             raise DataError(f"there is no row at position {chosen[outside][0]}: X has {count} rows")
         return chosen.astype(int) % count
-    index = label_index(row_labels)
+    labels = list(rows) if np.ndim(rows) else [rows]
+    if hasattr(row_labels, "matching"):  # a lazy index, of which only the rows in question are fetched
+        found = row_labels.matching(labels)
+        return found.positions[_label_positions(found.labels, labels)]
+    return _label_positions(label_index(row_labels), labels)
+
+
+def _label_positions(index: Any, labels: list[Any]) -> Array:
     if not index.is_unique:
         raise DataError("the row labels repeat, so give positions instead")
-    labels = list(rows) if np.ndim(rows) else [rows]
     positions = index.get_indexer(labels)
     if (positions < 0).any():
         raise DataError(f"there is no row labelled {quoted(labels[int(np.argmin(positions))])}")
