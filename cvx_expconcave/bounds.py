@@ -24,6 +24,23 @@ import numpy as np
 from cvx_expconcave.arrays import EPS, Array
 from cvx_expconcave.errors import DataError
 
+__all__ = [
+    "Bound",
+    "koren_levy_corollary2",
+    "koren_levy_theorem1",
+    "mahdavi_jin_theorem1",
+    "mahdavi_jin_theorem2",
+    "sample_size",
+    "sharp_expected",
+    "sharp_high_probability",
+    "sharp_online",
+    "slow_expected",
+    "theorem2_tuning",
+    "theta_from_slopes",
+    "theta_lemma1",
+    "theta_logistic",
+]
+
 _K = (3 + math.sqrt(5)) / 2
 _LARGEST_SAMPLE = 10**18
 
@@ -255,8 +272,8 @@ def theta_logistic(noise: float, radius: float) -> float:
 def theta_from_slopes(X: Array, slopes: Array, probabilities: Array | None = None) -> float:
     """The largest θ with E[slope²·xxᵀ] ⪰ θ·E[xxᵀ] over the given rows.
 
-    The slopes at the minimiser estimate Assumption I's θ. `studies.Distribution.theta` does that from
-    data, and gives Assumption II's too.
+    The slopes at the minimiser estimate Assumption I's θ. `studies.Distribution` does that from
+    data, and brackets Assumption II's too.
 
     >>> round(theta_from_slopes(np.eye(2), np.array([0.5, -2.0])), 12)
     0.25
@@ -267,14 +284,25 @@ def theta_from_slopes(X: Array, slopes: Array, probabilities: Array | None = Non
         raise DataError(f"X has shape {X.shape}, but there must be one slope and probability for each row")
     if not all(np.isfinite(values).all() for values in (X, slopes, weight)) or (weight < 0).any():
         raise DataError("X, the slopes and the probabilities must be finite, and no probability negative")
-    X = X * np.sqrt(weight)[:, None]
+    return least_ratio(whitened(X, weight), slopes)[0]
+
+
+def whitened(X: Array, probabilities: Array) -> Array:
+    """An orthonormal basis for the columns of X, after each row is scaled by √probability."""
+    X = X * np.sqrt(probabilities)[:, None]
     if not X.any():
         raise DataError("every row of X is 0, so any θ will do")
     # θ does not depend on the columns' units, so the decision on the rank must not either.
     X = X[:, X.any(axis=0)]
     basis, singular, _ = np.linalg.svd(X / np.abs(X).max(axis=0), full_matrices=False)
-    basis = basis[:, singular > singular[0] * max(X.shape) * EPS] * slopes[:, None]
-    return max(float(np.linalg.eigvalsh(basis.T @ basis)[0]), 0.0)
+    return basis[:, singular > singular[0] * max(X.shape) * EPS]
+
+
+def least_ratio(basis: Array, slopes: Array) -> tuple[float, Array]:
+    """The least Σ slopeᵢ²uᵢ² over unit vectors u in the span of a `whitened` basis, and that u."""
+    scaled = basis * slopes[:, None]
+    values, vectors = np.linalg.eigh(scaled.T @ scaled)
+    return max(float(values[0]), 0.0), basis @ vectors[:, 0]
 
 
 def _published_terms(

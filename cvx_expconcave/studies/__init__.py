@@ -12,6 +12,7 @@ from cvx_expconcave.studies.families import (
 from cvx_expconcave.studies.learners import RidgeERM
 from cvx_expconcave.studies.result import Exponents, Study
 from cvx_expconcave.studies.run import rate_study
+from cvx_expconcave.studies.theta import Theta
 
 __all__ = [
     "FAMILIES",
@@ -19,6 +20,7 @@ __all__ = [
     "Exponents",
     "RidgeERM",
     "Study",
+    "Theta",
     "hard_squared",
     "logistic",
     "portfolio",

@@ -17,6 +17,7 @@ from cvx_expconcave.losses import Loss
 from cvx_expconcave.regularizers import Ridge
 from cvx_expconcave.results import Result
 from cvx_expconcave.studies.arguments import whole
+from cvx_expconcave.studies.theta import Theta, at_optimum, everywhere
 
 MOST_ENTRIES = 10**9  # in a sample that is written out row by row: 8 GB
 
@@ -102,6 +103,19 @@ class Distribution(Result):
     def excess(self, w: Any) -> float:
         """The risk above the optimum's. It can be negative for weights outside the domain."""
         return self.risk(w) - self.optimal_risk
+
+    def theta(self) -> float:
+        """The θ of Mahdavi and Jin's Assumption I, which concerns the optimum alone.
+
+        >>> import cvx_expconcave as ce
+        >>> round(ce.studies.squared(3, noise=0.5).theta(), 9)
+        0.25
+        """
+        return at_optimum(self.fit)
+
+    def theta_everywhere(self) -> Theta:
+        """Two numbers around the θ of Assumption II, which concerns the whole domain. Bounds need `lower`."""
+        return everywhere(self.fit)
 
     def sample(self, n: int, random: np.random.Generator | int | None = None) -> tuple[Any, Array | None]:
         """X and y for n independent draws. X is a pandas frame if the columns have names.
