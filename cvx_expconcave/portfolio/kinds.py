@@ -1,0 +1,86 @@
+"""Refuse data that is plainly not of its declared kind. Nothing here ever converts it.
+
+A level is not evidence: exchange rates stay near 1, and penny stocks move by half in a day. Memory is.
+A price lies nearer to the price before it than to 1, and a price relative lies nearer to 1.
+Each verdict needs most of the columns that move.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array
+from cvx_expconcave.errors import DataError
+
+_ROWS_JUDGED = 1000
+_LEAST_ROWS = 8
+
+
+class _Memory(NamedTuple):
+    """For each column that moves, the logarithms of its values."""
+
+    count: Array
+    size: Array  # their root mean square
+    restlessness: Array  # mean squared change over mean square: about 2 without memory, near 0 with it
+    balance: Array  # the share on the rarer side of 0
+
+
+def _memory(values: Array) -> _Memory:
+    with np.errstate(all="ignore"):
+        logs = np.log(values[-_ROWS_JUDGED:])
+        changes = np.diff(logs, axis=0)
+    known = np.isfinite(changes)
+    logs, changes = np.where(known, logs[1:], 0), np.where(known, changes, 0)
+    count, squares, moves = known.sum(0), np.square(logs).sum(0), np.square(changes).sum(0)
+    rarer = np.minimum((logs > 0).sum(0), (logs < 0).sum(0))
+    judged = (moves > 0) & (squares > 0) & (count >= _LEAST_ROWS)
+    count, squares = count[judged], squares[judged]
+    return _Memory(count, np.sqrt(squares / count), moves[judged] / squares, rarer[judged] / count)
+
+
+def _most(marks: Array) -> bool:
+    return 2 * np.count_nonzero(marks) > len(marks)
+
+
+def _always_above(values: Array, level: float, rows: int) -> bool:
+    return len(values) >= rows and _most(np.fmin.reduce(values, axis=0) > level)
+
+
+def _refusal(declared: str, likely: str, evidence: str, remedy: str) -> DataError:
+    return DataError(
+        f"these {declared} look like {likely}: {evidence}. {remedy}; "
+        f"if they really are {declared}, pass check=False"
+    )
+
+
+def check_prices(prices: Array) -> None:
+    memory = _memory(prices)
+    # Below the least size lie pegged currencies, which do scatter around 1.
+    scattered = (memory.restlessness > 1.3) & (memory.balance > 0.15) & (memory.size > 1e-3)
+    log_likelihood_ratio = memory.count @ np.log(memory.restlessness) / 2
+    if _most(scattered & (memory.size < 0.3)) and log_likelihood_ratio > 10:
+        evidence = "they scatter around 1 with no memory of the row before"
+        raise _refusal("prices", "price relatives", evidence, "Use Market.from_relatives")
+
+
+def check_relatives(relatives: Array) -> None:
+    if _always_above(relatives, 3, rows=2):
+        evidence = "most assets would more than triple in every period"
+        raise _refusal("price relatives", "prices", evidence, "Use Market.from_prices")
+    memory = _memory(relatives)
+    # Interest has memory too, but it is small, and compounds to little.
+    if _most((memory.restlessness < 0.1) & (memory.size > 0.02) & (memory.count * memory.size > 4)):
+        evidence = "each is far closer to the row before than to 1"
+        raise _refusal("price relatives", "prices", evidence, "Use Market.from_prices")
+
+
+def check_returns(returns: Array, periods_per_year: float | None) -> None:
+    if _always_above(returns, 0.5, rows=3) or _always_above(returns, 0.1, rows=50):
+        remedy = "Use Market.from_relatives or Market.from_prices"
+        raise _refusal("returns", "price relatives or prices", "most assets never fail to soar", remedy)
+    if periods_per_year and len(returns) >= 20:
+        recent = returns[-_ROWS_JUDGED:]
+        large = max(0.25, 4 / periods_per_year**0.5)  # a volatility of some 600% a year
+        if _most(2 * (np.abs(recent) > large).sum(0) > np.isfinite(recent).sum(0)):
+            evidence = f"most assets move by over {large:.0%} in most periods"
+            raise _refusal("returns", "percentages", evidence, "Divide them by 100")

@@ -1,0 +1,1 @@
+"""The strategies. Each says what it wants to hold; the ledger does the rest."""

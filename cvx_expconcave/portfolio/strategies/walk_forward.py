@@ -1,0 +1,86 @@
+"""Refit the growth-optimal portfolio on a moving window of the past."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from cvx_expconcave.data.labels import quoted
+from cvx_expconcave.data.rows import MemoryRows
+from cvx_expconcave.domains import Domain
+from cvx_expconcave.engines.choice import solve
+from cvx_expconcave.errors import ConvergenceError, DataError, InfeasibleDomainError, NoMinimizerError
+from cvx_expconcave.losses import PortfolioLog
+from cvx_expconcave.objective import Objective
+from cvx_expconcave.portfolio.arguments import positive_number, whole_number
+from cvx_expconcave.portfolio.growth import with_cash
+from cvx_expconcave.portfolio.ledger import Orders, unlisted_conflict
+from cvx_expconcave.portfolio.mandate import Mandate
+from cvx_expconcave.portfolio.market import Market
+from cvx_expconcave.portfolio.strategies.base import Planned
+from cvx_expconcave.regularizers import Ridge
+
+
+@dataclass(frozen=True)
+class WalkForward(Planned):
+    """Every `every` periods, buy the growth-optimal portfolio of the last `train`; in between, drift.
+
+    Args:
+        train: The length of the window, and so of the wait before the first trade.
+        every: The periods between refits.
+        domain: Limits on the weights bought. Drifting may carry the holdings past them.
+        expanding: Whether to fit all of the past instead.
+        short: As in `growth_optimal`.
+        fraction: The Kelly fraction. Below 1, the market needs cash, and the limits must allow that much.
+        regularizer: A `Ridge`, which pulls the weights towards equal ones.
+
+    >>> from cvx_expconcave.portfolio import backtest
+    >>> market = Market.from_relatives([[1.0, 1.1], [1.2, 0.9], [1.5, 1.0]])
+    >>> backtest(market, {"Kelly": WalkForward(train=1, every=1)}).wealth["Kelly"].tolist()
+    [0.9, 1.35]
+    """
+
+    train: int
+    every: int
+    domain: Domain | None = None
+    _: KW_ONLY
+    expanding: bool = False
+    short: bool | float = False
+    fraction: float = 1.0
+    regularizer: Ridge = Ridge(0)  # noqa: RUF009 (it is immutable)
+
+    def __post_init__(self) -> None:
+        vars(self)["warmup"] = whole_number(self.train, "train")
+        whole_number(self.every, "every")
+        positive_number(self.fraction, "fraction", 1)
+        if not isinstance(self.regularizer, Ridge):
+            raise DataError(f"the regularizer of WalkForward must be a Ridge, not {self.regularizer!r}")
+
+    def orders(self, market: Market, start: int, mandate: Mandate) -> Orders:
+        if self.fraction < 1 and not market.has_cash:
+            raise DataError("a Kelly fraction below 1 needs a market with cash; build it with cash=True")
+        trades = (np.arange(start, len(market)) - self.train) % self.every == 0
+        trades[0] = True
+        weights = np.zeros((len(trades), len(market.columns)))
+        loss, region, solution = PortfolioLog(), mandate.region, None
+        for now in np.flatnonzero(trades) + start:
+            if not market.listed[now].any():
+                trades[now - start] = False
+                continue
+            try:
+                previous, region = region, mandate.pinned(np.where(market.listed[now], np.nan, 0.0))
+            except InfeasibleDomainError as error:
+                raise unlisted_conflict(error, market, now) from None
+            window = market.earned[0 if self.expanding else now - self.train : now]
+            rows = MemoryRows(window, np.zeros(len(window)), np.ones(len(window)))
+            objective = Objective(loss, rows, self.regularizer, mandate.domain, market.columns)
+            try:
+                solution = solve(objective, region, near=solution if region is previous else None)
+            except (ConvergenceError, InfeasibleDomainError, NoMinimizerError) as error:
+                error.args = (f"in the window before period {quoted(market.dates[now])}, {error}",)
+                raise
+            weights[now - start] = chosen = with_cash(solution.point, self.fraction, market)
+            if self.fraction < 1 and np.abs(mandate.nearest(chosen) - chosen).max() > 1e-9:
+                raise DataError(
+                    f"the domain does not allow {1 - self.fraction:.0%} more in cash; lift its cap"
+                )
+        return Orders(weights, trades)
