@@ -1,0 +1,77 @@
+"""How compiled loops call a loss or a conic projection: by address, so that one cached loop serves all."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from cvx_expconcave.losses import Loss, builtin
+from cvx_expconcave.losses.base import Formula
+
+_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_double)
+
+
+@intrinsic
+def _call(context: Any, address: Any, z: Any, y: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        from llvmlite import ir
+
+        pointer = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 2).as_pointer()
+        return builder.call(builder.inttoptr(arguments[0], pointer), arguments[1:])
+
+    return numba.float64(numba.int64, numba.float64, numba.float64), generate
+
+
+call: Callable[[int, float, float], float] = _call  # for compiled code only
+
+
+@cache
+def _compile(formula: Formula) -> Any:
+    try:
+        return numba.cfunc("float64(float64, float64)", cache=True, error_model="numpy")(formula)
+    except RuntimeError:  # no folder is writable
+        return numba.cfunc("float64(float64, float64)", error_model="numpy")(formula)
+
+
+@cache
+def native_formulas(kind: type[Loss]) -> tuple[Formula, int, int] | None:
+    """A built-in loss's value for scalars, and the addresses of its slope and curvature."""
+    if kind.__module__ != builtin.__name__:
+        return None
+    return _compile(kind.value).ctypes, _compile(kind.slope).address, _compile(kind.curvature).address
+
+
+class Callbacks:
+    """Lends Python functions to a loop. One that raises returns NaN, which stops the loop; see `check`."""
+
+    def __init__(self) -> None:
+        self._lent: list[Any] = []
+        self._errors: list[BaseException] = []
+
+    def address(self, function: Callable[[float, float], Any]) -> int:
+        errors = self._errors
+
+        def guarded(z: float, y: float) -> float:
+            try:
+                with np.errstate(all="ignore"):
+                    return float(function(z, y))
+            except BaseException as error:
+                errors.append(error)
+                return np.nan
+
+        self._lent.append(_PROTOTYPE(guarded))
+        return ctypes.c_void_p.from_buffer(self._lent[-1]).value or 0
+
+    def derivatives(self, loss: Loss) -> tuple[int, int]:
+        """The addresses of φ′ and φ″."""
+        native = native_formulas(type(loss))
+        return native[1:] if native else (self.address(loss.slope), self.address(loss.curvature))
+
+    def check(self) -> None:
+        """Raise what a lent function raised."""
+        if self._errors:
+            raise self._errors[0]

@@ -1,0 +1,107 @@
+"""Learners that play the minimiser of all their models of the past losses."""
+
+from typing import Any
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.intake import is_sparse
+from cvx_expconcave.domains import Domain, Simplex
+from cvx_expconcave.errors import DataError
+from cvx_expconcave.losses import Loss, PortfolioLog, Squared
+from cvx_expconcave.online.learner import positive, positive_or_none
+from cvx_expconcave.online.quadratic import QuadraticLearner
+from cvx_expconcave.online.quadratic_steps import Rule
+
+
+class FollowRegularizedLeader(QuadraticLearner):
+    """Play the minimiser of (strength/2)‖w‖² plus a quadratic model of each past loss.
+
+    Each model is taken at the point then played, so memory does not grow with time.
+
+    Args:
+        strength: That of the ridge regulariser.
+        sigma: Gives each model the curvature σφ′², which puts it below the loss wherever σ is valid. The
+            default is φ″, the Taylor model; for the squared loss that is exactly ERM on the past rows.
+        classes: A classifier's two labels, if the first call may not show both.
+
+    >>> import cvx_expconcave as ce
+    >>> learner = FollowRegularizedLeader(ce.Squared())
+    >>> learner.update([1.0], 2.0), learner.update([1.0], 7.0).round(9)
+    (array([1.]), array([3.]))
+    """
+
+    _settings = ("strength", "sigma")
+
+    def __init__(
+        self,
+        loss: Loss,
+        domain: Domain | None = None,
+        strength: float = 1.0,
+        sigma: float | None = None,
+        *,
+        classes: Any = None,
+    ) -> None:
+        super().__init__(loss, domain, classes)
+        self.strength, self.sigma = positive(strength, "strength"), positive_or_none(sigma, "sigma")
+
+    def _rule(self) -> tuple[Rule, float]:
+        rule = Rule(1.0, by_slope=self.sigma or 0.0, by_curvature=float(self.sigma is None), leader=True)
+        return rule, self.strength
+
+
+class VovkAzouryWarmuth(QuadraticLearner):
+    """Ridge regression on the past rows and on the coming one, whose target it takes to be 0.
+
+    The weights that it plays depend on the coming x, so `w` holds the ridge fit to the past rows alone, and
+    `predict` gives what it would really play. They stay in the domain, if there is one.
+
+    >>> import cvx_expconcave as ce
+    >>> learner = VovkAzouryWarmuth(ce.Squared())
+    >>> learner.update([1.0], 6.0), learner.predict([[1.0]]).round(9)
+    (array([3.]), array([2.]))
+    """
+
+    _settings = ("strength",)
+
+    def __init__(self, loss: Loss, domain: Domain | None = None, strength: float = 1.0) -> None:
+        super().__init__(loss, domain)
+        if not isinstance(loss, Squared):
+            raise DataError(f"VovkAzouryWarmuth is defined for Squared() alone, not {loss}")
+        self.strength = positive(strength, "strength")
+
+    def _rule(self) -> tuple[Rule, float]:
+        return Rule(1.0, leader=True, forward=True), self.strength
+
+    def predict(self, X: Any) -> Array:
+        rows, stream = self.read_rows(X), self._started
+        rows = rows.toarray() if is_sparse(rows) else rows
+        if stream.region.unconstrained:
+            return rows @ self.w / (1 + np.einsum("ij,ji->i", rows, np.linalg.solve(self.matrix, rows.T)))
+        return np.array([self.copy().run(row[None], [0.0]).predictions[0] for row in rows])
+
+
+class PortfolioNewtonStep(QuadraticLearner):
+    """Online Newton Step for portfolios, in the form of Agarwal, Hazan, Kale and Schapire (2006).
+
+    With g = x/(w·x), A = I + Σggᵀ and b = (1 + 1/β)Σg, it plays the A-norm projection of δA⁻¹b. The domain
+    is taken as given, and is the simplex by default.
+
+    >>> import cvx_expconcave as ce
+    >>> PortfolioNewtonStep(ce.PortfolioLog()).update([1.1, 0.9]).round(4)
+    array([0.4265, 0.5735])
+    """
+
+    _settings = ("beta", "delta")
+
+    def __init__(
+        self, loss: Loss, domain: Domain | None = None, beta: float = 1.0, delta: float = 0.125
+    ) -> None:
+        super().__init__(loss, Simplex() if domain is None else domain)
+        if not isinstance(loss, PortfolioLog):
+            raise DataError(f"PortfolioNewtonStep is defined for PortfolioLog() alone, not {loss}")
+        self.beta, self.delta = positive(beta, "beta"), positive(delta, "delta")
+
+    def _rule(self) -> tuple[Rule, float]:
+        # It minimises ½wᵀAw − δb·w. Since g·w = 1, a period adds (1 − δ(1 + 1/β))g to that slope.
+        return Rule(self.delta * (1 + 1 / self.beta) - 1, by_slope=1.0, leader=True), 1.0

@@ -1,0 +1,324 @@
+"""What all learners share: reading rows, keeping state, and the two ways in, `run` and `update`."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from numbers import Integral, Real
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, Matrix, compiled
+from cvx_expconcave.data.dataset import read_targets
+from cvx_expconcave.data.intake import (
+    Table,
+    as_floats,
+    design_matrix,
+    is_sparse,
+    order_classes,
+    read_matching,
+    read_table,
+)
+from cvx_expconcave.data.labels import Columns, quoted
+from cvx_expconcave.display import Progress, plain
+from cvx_expconcave.domains.base import Domain, as_domain
+from cvx_expconcave.domains.build import build_region
+from cvx_expconcave.domains.region import Region
+from cvx_expconcave.errors import ConvergenceError, DataError
+from cvx_expconcave.losses import CustomLoss, Loss
+from cvx_expconcave.online.callbacks import native_formulas
+from cvx_expconcave.online.labels import Signs, declared_signs, read_signs
+from cvx_expconcave.online.run import Run
+
+_MOST_ITERATE_ENTRIES = 10**9
+_BLOCK_WORK = 2**27  # about a tenth of a second between chances to interrupt
+_ROWS_VERIFIED = 200
+
+# The rows of the record that a learner fills, which has a column for each example.
+PREDICTION, STEP_SIZE, ERROR = range(3)
+
+
+class Stream(NamedTuple):
+    """All that a learner remembers. It is replaced whole once a batch has succeeded, and never changed."""
+
+    columns: Columns
+    region: Region
+    state: Any
+    signs: Signs
+    steps: int
+    total: Array  # of the iterates
+    loss: float
+
+
+def positive(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise DataError(f"{name} must be a positive number, not {value!r}")
+    return float(value)
+
+
+def positive_or_none(value: Any, name: str) -> float | None:
+    return None if value is None else positive(value, name)
+
+
+@compiled()
+def _add_rows(total: Array, rows: Array) -> Array:
+    """In order, so that the sum does not depend on how the stream was cut into batches."""
+    total = total.copy()
+    for t in range(len(rows)):
+        for j in range(len(total)):
+            total[j] += rows[t, j]
+    return total
+
+
+class Learner(ABC):
+    """Plays a point of a domain, sees an example, pays its loss, and moves.
+
+    `run` and `update` both carry on from the examples seen so far. A learner pickles at any time.
+
+    >>> import cvx_expconcave as ce
+    >>> learner = ce.online.ProjectedGradient(ce.Squared(), ce.Box(0, 3), step_size=0.5)
+    >>> learner.update([1.0], 4.0), learner.update([1.0], 6.0), learner.average
+    (array([2.]), array([3.]), array([1.]))
+    """
+
+    _settings: ClassVar[tuple[str, ...]]  # the attributes that `repr` shows
+    _needs_derivatives: ClassVar[bool] = True
+
+    def __init__(self, loss: Loss, domain: Domain | None, classes: Any = None) -> None:
+        if not isinstance(loss, Loss):
+            raise DataError(f"expected a loss such as Logistic() or CustomLoss(function), not {loss!r}")
+        if self._needs_derivatives and not loss.smooth:
+            raise DataError(f"{type(self).__name__} needs the loss's derivative and second_derivative")
+        if classes is not None and loss.targets != "classes":
+            raise DataError(f"{loss} takes no classes")
+        self.loss, self.domain = loss, self._admit(as_domain(domain))
+        self._declared = declared_signs(classes)
+        self._stream: Stream | None = None
+
+    def _admit(self, domain: Domain) -> Domain:
+        """The domain that the learner plays in, given the user's."""
+        return domain
+
+    @abstractmethod
+    def _first_state(self, region: Region, columns: Columns) -> Any:
+        """The state before any example. It has the next iterate as `point`, and a `copy` method."""
+
+    @abstractmethod
+    def _advance(self, state: Any, region: Region, X: Array, y: Array, played: Array, record: Array) -> int:
+        """Learn from the rows, changing `state` in place. Returns how many it got through."""
+
+    def copy(self) -> Self:
+        """An independent learner in the same state."""
+        return copy(self)
+
+    def fresh(self, domain: Domain | None = None) -> Self:
+        """A learner with these settings that has seen nothing, on another domain if one is given.
+
+        >>> import cvx_expconcave as ce
+        >>> ce.online.OnlineNewtonStep(ce.Logistic(), smoothing=2).fresh(ce.L2Ball(1))
+        OnlineNewtonStep(Logistic(), L2Ball(radius=1.0), smoothing=2)
+        """
+        learner = copy(self)
+        learner._stream = None
+        if domain is not None:
+            learner.domain = self._admit(as_domain(domain))
+        return learner
+
+    def start(self, columns: int | Sequence[Any]) -> Self:
+        """Give the number or the names of the columns, so that `w` exists before the first example.
+
+        >>> import cvx_expconcave as ce
+        >>> ce.online.OnlineNewtonStep(ce.PortfolioLog(), ce.Simplex()).start(["a", "b"]).w
+        array([0.5, 0.5])
+        """
+        if self.steps:
+            raise DataError("the learner has already seen examples; call fresh() first")
+        names = range(columns) if isinstance(columns, Integral) else columns
+        if np.ndim(names) != 1 or not 0 < len(set(names)) == len(names):  # type: ignore[arg-type]
+            raise DataError(f"expected a number of columns or their distinct names, not {columns!r}")
+        self._stream = self._open(Columns(names if isinstance(names, range) else tuple(names)))  # type: ignore[arg-type]
+        return self
+
+    def _open(self, columns: Columns) -> Stream:
+        region = build_region(self.domain, columns)
+        state = self._first_state(region, columns)
+        return Stream(columns, region, state, self._declared, 0, np.zeros(len(columns)), 0.0)
+
+    @property
+    def _started(self) -> Stream:
+        if self._stream is None:
+            raise DataError("the learner does not know its columns yet; call start(columns), update or run")
+        return self._stream
+
+    @property
+    def steps(self) -> int:
+        """How many examples it has seen."""
+        return self._stream.steps if self._stream else 0
+
+    @property
+    def w(self) -> Array:
+        """The weights that it plays next."""
+        return self._started.state.point.copy()
+
+    @property
+    def average(self) -> Array:
+        """The mean of all the weights played: the online-to-batch estimate."""
+        return self._started.total / self.steps if self.steps else self.w
+
+    @property
+    def total_loss(self) -> float:
+        """The sum of all the losses paid."""
+        return self._stream.loss if self._stream else 0.0
+
+    @property
+    def columns(self) -> Sequence[Any]:
+        """The names of the columns, or their positions."""
+        return self._started.columns.names
+
+    @property
+    def classes(self) -> tuple[Any, Any] | None:
+        """The labels that stand for −1 and +1."""
+        signs = self._stream.signs if self._stream else self._declared
+        return order_classes(list(signs)) if signs else None
+
+    def read_rows(self, X: Any) -> Matrix:
+        """New rows as numbers, with named columns put in the learner's order."""
+        return read_matching(X, self._started.columns).values
+
+    def predict(self, X: Any) -> Array:
+        """The prediction that it would make for each row if that row came next."""
+        return self.read_rows(X) @ self.w
+
+    def run(self, X: Any, y: Any = None) -> Run:
+        """Learn from the rows in order. If any row is bad, it raises and learns from none.
+
+        >>> import cvx_expconcave as ce
+        >>> learner = ce.online.ProjectedGradient(ce.Squared(), step_size=0.5)
+        >>> learner.run([[1.0], [1.0]], [4, 4]).iterates
+        array([[0.],
+               [2.]])
+        """
+        stream, table, targets = self._read(X, y)
+        count, width = table.values.shape
+        if count * width > _MOST_ITERATE_ENTRIES:
+            raise DataError(
+                f"a run keeps at most {_MOST_ITERATE_ENTRIES:,} weights; pass the rows in batches"
+            )
+        rows = design_matrix(table.values, False)
+        played, record = np.empty((count, width)), np.full((3, count), np.nan)
+        state, done = stream.state.copy(), 0
+        block = 16 + _BLOCK_WORK // (width + 32) ** 2
+        with Progress(count, "learning") as progress:
+            for first in range(0, count, block):
+                part = slice(first, first + block)
+                dense = rows[part].toarray() if is_sparse(rows) else rows[part]
+                notes = record[:, part].copy()
+                done += self._advance(state, stream.region, dense, targets[part], played[part], notes)
+                record[:, part] = notes
+                if done < first + len(dense):
+                    break
+                progress.advance(len(dense))
+        losses = self._losses(stream.steps, record[PREDICTION], targets, done, table.row_labels)
+        self._keep(stream, state, played, float(losses.sum()))
+        return Run(copy(self), rows, targets, table.row_labels, played, losses, *record)
+
+    def update(self, x: Any, y: Any = None) -> Array:
+        """Learn from one example, and return the next weights. A bad example raises and changes nothing.
+
+        `x` is a vector, a series or a mapping by column name, or a frame or sparse matrix of one row.
+        """
+        stream, row, target = self._read_plain(x, y) or self._read_one(x, y)
+        state, played, record = stream.state.copy(), np.empty(row.shape), np.empty((3, 1))
+        done = self._advance(state, stream.region, row, target, played, record)
+        native = native_formulas(type(self.loss))
+        loss = native[0](record.item(PREDICTION), target.item()) if native and done else math.nan
+        if not math.isfinite(loss):
+            loss = self._losses(stream.steps, record[PREDICTION], target, done, (stream.steps,)).item()
+        self._keep(stream, state, played, loss)
+        return state.point.copy()
+
+    def _read(self, X: Any, y: Any, row_labels: Sequence[Any] | None = None) -> tuple[Stream, Table, Array]:
+        table = read_table(X)
+        stream = self._stream or self._open(table.columns)
+        values = table.values.data if is_sparse(table.values) else table.values.ravel("K")
+        if table.columns != stream.columns:
+            table = read_matching(X, stream.columns)
+        table = Table(table.values, stream.columns, row_labels or table.row_labels)
+        if not math.isfinite(np.vdot(values, values)):
+            table.require_finite()
+            raise DataError("X is too large to square; rescale it")
+        if self.loss.targets == "classes" and y is not None:
+            targets, signs = read_signs(y, table.row_labels, stream.signs)
+            stream = stream._replace(signs=signs)
+        else:
+            targets = read_targets(y, table.row_labels, self.loss)[0]
+        self.loss.validate(table, targets)
+        return stream, table, targets
+
+    def _read_one(self, x: Any, y: Any) -> tuple[Stream, Array, Array]:
+        if hasattr(x, "keys") and not hasattr(x, "columns"):  # a series or a mapping
+            import pandas as pd
+
+            x = pd.DataFrame([as_floats([x[name] for name in x.keys()], "x")], columns=list(x.keys()))  # noqa: SIM118
+        elif not hasattr(x, "columns"):
+            x = np.atleast_2d(x.toarray() if is_sparse(x) else as_floats(x, "x"))
+        if x.shape[0] != 1:
+            raise DataError(f"update takes one example, not {x.shape[0]}; pass several to run")
+        stream, table, target = self._read(x, None if y is None else np.ravel(y), (self.steps,))
+        return stream, design_matrix(table.values, False), target
+
+    def _read_plain(self, x: Any, y: Any) -> tuple[Stream, Array, Array] | None:
+        """A shortcut for the usual example, on which `_read_one` would cost many times the step itself."""
+        stream, kind = self._stream, self.loss.targets
+        if stream is None or type(x) is not np.ndarray or x.dtype.kind not in "fiu":
+            return None
+        if kind == "classes":
+            target = stream.signs.get(y, math.nan) if np.isscalar(y) else math.nan
+        elif kind == "none":
+            target = 0.0 if y is None else math.nan
+        else:
+            target = float(y) if isinstance(y, float | int | np.integer) else math.nan
+        if x.shape != stream.total.shape:
+            return None
+        row, targets = x[None].astype(float), np.array([target])
+        if not math.isfinite(target + np.vdot(row, row)):
+            return None
+        self.loss.validate(Table(row, stream.columns, (stream.steps,)), targets)
+        return stream, row, targets
+
+    def _losses(self, steps: int, z: Array, y: Array, done: int, row_labels: Sequence[Any]) -> Array:
+        """The loss on each row. Raises for the first row that could not be learnt from."""
+        loss, seen = self.loss, slice(0, done + 1)
+        with np.errstate(all="ignore"):
+            losses = loss.value(z[seen], y[seen])
+            if done == len(z) and np.isfinite(losses).all():
+                # A user's formulas are checked on every batch, and ever more rarely on a stream.
+                if isinstance(loss, CustomLoss) and (done > 1 or steps & (steps - 1) == 0):
+                    some = slice(None, None, 1 + done // _ROWS_VERIFIED)
+                    loss.verify_expression(y[some])
+                    if loss.smooth:
+                        loss.verify_derivatives(z[some], y[some])
+                return losses
+            bad = ~np.isfinite(losses + (loss.slope(z[seen], y[seen]) ** 2 if loss.smooth else 0.0))
+        if not bad.any():
+            raise ConvergenceError(f"the step after row {quoted(row_labels[done])} could not be computed")
+        row = int(np.argmax(bad))
+        raise DataError(
+            f"the loss or its slope is infinite in row {quoted(row_labels[row])}, where the learner predicts "
+            f"{z[row]:.6g}; use a domain on which {loss} stays finite"
+        )
+
+    def _keep(self, stream: Stream, state: Any, played: Array, loss: float) -> None:
+        total = _add_rows(stream.total, played)
+        steps = stream.steps + len(played)
+        self._stream = Stream(
+            stream.columns, stream.region, state, stream.signs, steps, total, stream.loss + loss
+        )
+
+    def __repr__(self) -> str:
+        given = [
+            f"{name}={plain(value)}" for name in self._settings if (value := getattr(self, name)) is not None
+        ]
+        seen = f" after {self.steps:,} steps" if self.steps else ""
+        return plain(f"{type(self).__name__}({', '.join([str(self.loss), str(self.domain), *given])}){seen}")

@@ -1,0 +1,102 @@
+"""What a learner did on a batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, Matrix, frozen
+from cvx_expconcave.data.labels import label_index
+from cvx_expconcave.display import table
+from cvx_expconcave.erm import ERM, Fit
+from cvx_expconcave.plots import axes, literal
+from cvx_expconcave.regularizers import Ridge
+from cvx_expconcave.results import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cvx_expconcave.online.learner import Learner
+
+_ROWS_SHOWN = 12
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run(Result):
+    """A learner's play on a batch. Row t of `iterates` was played before example t was seen.
+
+    >>> import cvx_expconcave as ce
+    >>> run = ce.online.ProjectedGradient(ce.Squared(), step_size=0.5).run([[1.0], [1.0]], [4, 4])
+    >>> run.losses, run.average, round(run.regret, 9)
+    (array([8., 2.]), array([1.]), 10.0)
+    """
+
+    _learner: "Learner"
+    X: Matrix
+    y: Array  # class labels are −1 and +1 here
+    row_labels: Sequence[Any]
+    iterates: Array
+    losses: Array
+    predictions: Array
+    step_sizes: Array  # NaN for a learner that has none
+    prediction_errors: Array  # Monte Carlo standard errors; NaN for a learner that draws no samples
+
+    @property
+    def learner(self) -> "Learner":
+        """A copy of the learner as it stood after the last row."""
+        return self._learner.copy()
+
+    @cached_property
+    def average(self) -> Array:
+        """The mean of `iterates`: the online-to-batch estimate."""
+        return frozen(np.einsum("ij->j", self.iterates) / len(self.iterates))
+
+    @cached_property
+    def best(self) -> Fit:
+        """The best fixed point of the domain in hindsight. Raises `NoMinimizerError` if there is none."""
+        learner, X = self._learner, self.X
+        if not isinstance(learner.columns, range):
+            import pandas as pd
+
+            X = pd.DataFrame(X if isinstance(X, np.ndarray) else X.toarray(), columns=list(learner.columns))
+        y = None if learner.loss.targets == "none" else self.y
+        return ERM(learner.loss, X, y, domain=learner.domain, regularizer=Ridge(0)).solve()
+
+    @property
+    def regrets(self) -> Array:
+        """The loss paid up to each row, less that of `best` on the same rows."""
+        return np.cumsum(self.losses - self._learner.loss.value(self.X @ self.best.w, self.y))
+
+    @property
+    def regret(self) -> float:
+        """The total loss, less that of the best fixed point."""
+        return float(self.regrets[-1])
+
+    def predict(self, X: Any) -> Array:
+        """The predictions of `average`. A classifier favours `learner.classes[1]` where they are positive."""
+        return self._learner.read_rows(X) @ self.average
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The iterates, with the user's row and column labels."""
+        import pandas as pd
+
+        return pd.DataFrame(self.iterates.copy(), label_index(self.row_labels), list(self._learner.columns))
+
+    def plot(self, ax: Any = None, label: str | None = None) -> Any:
+        """Regret against the number of examples. Pass the returned axes to another run to compare them."""
+        regrets, ax = self.regrets, axes(ax)
+        ax.plot(np.arange(1, len(regrets) + 1), regrets, label=literal(label or type(self._learner).__name__))
+        ax.set(xscale="log", xlabel="examples seen", ylabel="regret against the best fixed point")
+        ax.legend()
+        return ax
+
+    def __repr__(self) -> str:
+        average, last, names = self.average, self._learner.w, self._learner.columns
+        shown = np.sort(np.argsort(-np.abs(average), kind="stable")[:_ROWS_SHOWN])
+        rows = [(names[j], float(average[j]), float(last[j])) for j in shown]
+        return (
+            f"Run of {self._learner}\n{len(self.losses):,} rows, mean loss {self.losses.mean():.10g}\n"
+            + table(("column", "average", "next"), rows, len(average) - len(shown))
+        )
