@@ -12,7 +12,7 @@ from cvx_expconcave.data.exact_sums import exact_total, transposed_product
 from cvx_expconcave.data.labels import Columns
 from cvx_expconcave.data.rows import Block, Rows
 from cvx_expconcave.domains import Domain
-from cvx_expconcave.losses import Loss
+from cvx_expconcave.losses import CustomLoss, Loss, Poisson
 from cvx_expconcave.regularizers import Regularizer, Ridge
 
 
@@ -86,7 +86,7 @@ class Objective:
                     room = (loss.room(z if anchor is point else X @ anchor, z, y) * np.sqrt(weight)).min(
                         initial=room
                     )
-                sums = np.array([weight @ values, weight @ np.abs(values), pulls @ slopes])
+                sums = np.array([weight @ values, weight @ np.abs(values), weight @ self.slope_sizes(slopes, y) ** 2])
                 return sums, transposed_product(X, pulls) if exact else pulls @ X, float(room)
 
         (value, size, squared_slopes), gradient, room = self.rows.reduce(summarise, _combine)
@@ -103,6 +103,10 @@ class Objective:
             penalty = point @ pull / 2
             value_noise = self.summation_noise * (size + penalty) + 4 * EPS * (np.abs(point) @ terms)
             return Evaluation(value + penalty, value_noise, gradient, tail, noise, room)
+
+    def slope_sizes(self, slopes: Array, y: Array) -> Array:
+        """What the rounding in each φ′ is relative to. A slope such as exp(z) − y keeps the error of y."""
+        return np.abs(slopes) + np.abs(y) if isinstance(self.loss, Poisson | CustomLoss) else slopes
 
     @property
     def summation_noise(self) -> float:

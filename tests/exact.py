@@ -74,8 +74,12 @@ def minimizer(spec, start):
 
 
 def _minimizer(spec, start):
-    keep, width, size = spec.weight > 0, spec.X.shape[1], len(start)
-    X, y, weight, x = wide(spec.design[keep]), wide(spec.y[keep]), wide(spec.weight[keep]), wide(start)
+    keep, width, given = spec.weight > 0, spec.X.shape[1], len(start)
+    if spec.l1 < np.inf:  # one more variable for each |w|
+        start = np.append(start, np.abs(start[:width]))
+    size = len(start)
+    X = wide(np.pad(spec.design[keep], ((0, 0), (0, size - given))))
+    y, weight, x = wide(spec.y[keep]), wide(spec.weight[keep]), wide(start)
     mask, eye = wide(np.arange(size) < width), wide(np.eye(size))
     rows = {("row", k): (wide(np.pad(a, (0, size - width))), Decimal(b)) for k, (a, b) in enumerate(zip(spec.A, spec.b))}
     for j in range(width):
@@ -85,14 +89,10 @@ def _minimizer(spec, start):
             rows["upper", j] = (eye[j], Decimal(spec.upper[j]))
     if spec.total is not None:
         rows["sum", 0] = (mask, Decimal(spec.total))
-
-    def add_facet(signs):
-        rows["l1", tuple(signs)] = (wide(signs) * mask, Decimal(spec.l1))
-
-    if np.abs(start[:width]).sum() >= spec.l1 * (1 - 1e-9):  # the facets that meet at a sparse point
-        add_facet(signs := np.where(start < 0, -1, 1))
-        for j in np.flatnonzero(start[:width] == 0):
-            add_facet(signs * np.where(np.arange(size) == j, -1, 1))
+    if spec.l1 < np.inf:
+        rows["l1", 0] = (wide(np.arange(size) >= given), Decimal(spec.l1))
+        for j in range(width):
+            rows["plus", j], rows["minus", j] = (eye[j] - eye[given + j], ZERO), (-eye[j] - eye[given + j], ZERO)
 
     def constraint(name):
         """Its value (at most 0 where it holds), its gradient, and the size of its terms."""
@@ -101,10 +101,8 @@ def _minimizer(spec, start):
         a, b = rows[name]
         return a @ x - b, a, np.abs(a) @ np.abs(x) + abs(b)
 
-    def names():
-        return [*rows, *[("l2", 0)] * bool(spec.l2 < np.inf)]
-
-    prices = {name: ZERO for name in names() if name[0] == "sum" or (c := constraint(name))[0] >= -c[2] / 10**12}
+    names = [*rows, *[("l2", 0)] * bool(spec.l2 < np.inf)]
+    prices = {name: ZERO for name in names if name[0] == "sum" or (c := constraint(name))[0] >= -c[2] / 10**12}
     for iteration in range(300):
         values, slopes, bends = np.array([derivatives(spec.loss, z, t) for z, t in zip(X @ x, y)]).T * weight
         gradient = slopes @ X + Decimal(spec.ridge) * mask * x
@@ -129,12 +127,10 @@ def _minimizer(spec, start):
         if wrong and -min(prices[name] for name in wrong) > scale * length / 10**60:
             del prices[min(wrong, key=prices.get)]
             continue
-        if spec.l1 < np.inf:
-            add_facet(np.where(x < 0, -1, 1))
-        violations = {name: (c := constraint(name))[0] / (c[2] + length) for name in names()}
+        violations = {name: (c := constraint(name))[0] / (c[2] + length) for name in names}
         worst = max(violations, key=violations.get, default=None)
         if worst is None or violations[worst] <= Decimal("1e-20"):
-            return x, values.sum() + Decimal(spec.ridge) * (x * mask) @ x / 2
+            return x[:given], values.sum() + Decimal(spec.ridge) * (x * mask) @ x / 2
         prices.setdefault(worst, ZERO)
     return None
 

@@ -58,6 +58,12 @@ class Cones:
             result[..., run.rows] = self._project_run(run, part.reshape(-1, run.size)).reshape(part.shape)
         return result
 
+    def interior(self) -> Array:
+        """A point strictly inside every cone but the zero cone."""
+        parts = [np.ones(self.linear), *(np.eye(1, size)[0] for size in self.second_order)]
+        parts += [np.eye(order)[np.triu_indices(order)] for order in self.semidefinite]
+        return np.concatenate([*parts, [-1, 1, 1] * self.exponential, [1, 1, 0] * len(self.power)])
+
     def jacobian(self, point: Array) -> Iterator[tuple[Array, Array, Array]]:
         """The projection's derivative, as (rows, columns, entries) for each run of cones."""
         linear = np.arange(self.linear)

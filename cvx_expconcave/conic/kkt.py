@@ -49,7 +49,9 @@ class Kkt:
         rows, self.count = program.A.shape
         self.origin = np.zeros(self.count) if origin is None else origin
         self.dense = rows + self.count <= _DENSE_UP_TO
-        row, column = equilibrate(program, units)
+        weights, others = np.split(np.abs(self.origin), [program.size])
+        reach = max((weights / units).max(), np.abs(gradient * units).max()) or np.inf
+        row, column = equilibrate(program, units, others / reach)
 
         def scaled(matrix: Matrix, left: Array, right: Array) -> Matrix:
             if self.dense:
@@ -165,10 +167,18 @@ class Kkt:
         return best, settled
 
     def sensitivity(self, state: Array) -> tuple[Array, bool]:
-        """How each weight answers to each equation's residual, and whether the weights are determined."""
-        size = self.program.size
+        """How each weight answers to each equation's residual, and whether the weights are determined.
+
+        A cone whose dual is next to 0 may not hold the weights, so it is taken to be slack.
+        """
+        size, zeta, owner = self.program.size, state[self.count :], self.cones.owner
+        dual = np.bincount(owner, np.abs(self.cones.project(zeta) - zeta))[owner]
+        force = self.term_sizes(state)[: self.count]
+        faint = (dual > 0) & (dual < 1e-11 * force.max()) & (owner >= self.cones.zero)
+        if faint.any():
+            state = np.concatenate([state[: self.count], np.where(faint, self.cones.interior(), zeta)])
         rows = self.inverse(state)(np.eye(size, len(state)), transposed=True)
-        return np.abs(rows) * self.column[:size, None], np.abs(rows[:, :size]).max() * _DAMPING < 1e-3
+        return rows * self.column[:size, None], np.abs(rows[:, :size]).max() * _DAMPING < 0.1
 
     def doubt(self, state: Array) -> Array:
         """Each equation's residual, with its rounding."""

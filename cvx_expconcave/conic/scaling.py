@@ -6,10 +6,11 @@ from cvx_expconcave.arrays import Array
 from cvx_expconcave.conic.program import ConeProgram
 
 
-def equilibrate(program: ConeProgram, units: Array) -> tuple[Array, Array]:
+def equilibrate(program: ConeProgram, units: Array, known: Array) -> tuple[Array, Array]:
     """Scales that bring A's entries near 1, given the natural size of each weight.
 
-    Geometric means carry those sizes to the auxiliary variables; scaling by maxima would stall.
+    Geometric means carry those sizes to the auxiliary variables; scaling by maxima would stall. `known`
+    has sizes that the auxiliary variables are known to reach, which matter where a constraint is slack.
     """
     A, owner = program.A, program.cones.owner
     rows, columns = A.shape
@@ -21,6 +22,8 @@ def equilibrate(program: ConeProgram, units: Array) -> tuple[Array, Array]:
         for _ in range(12):
             row = -np.bincount(cone, size + column[A.col], rows) / in_row
             column[len(units) :] = -(np.bincount(A.col, size + row[cone], columns) / in_column)[len(units) :]
+        with np.errstate(divide="ignore"):
+            column[len(units) :] = np.maximum(column[len(units) :], np.log(known))
     largest = np.full(rows, -np.inf)
     np.maximum.at(largest, cone, size + column[A.col])
     return np.exp(-np.where(largest > -np.inf, largest, 0.0))[owner], np.exp(column)

@@ -414,7 +414,8 @@ def minimize(H: Array, g: Array, center: Array, geometry: Geometry, face: Face) 
         length = np.sqrt(_dot(x, x, width))
         if shift == 0 and length <= radius:
             return True
-        if length < radius and shift <= EPS * least:  # H is singular, and a minimiser lies inside the ball
+        # H is singular and a minimiser lies inside the ball, or the shift is too small beside H to resolve.
+        if length < radius * (1 - 1e-8) and (shift <= EPS * least or shift - low <= 1e-12 * shift):
             face.multipliers[-1] = 0.0
             return True
         low, high = (shift, high) if length > radius else (low, shift)
@@ -435,8 +436,8 @@ def minimize(H: Array, g: Array, center: Array, geometry: Geometry, face: Face) 
                 shift = max(10 * low, most)
             else:
                 shift = np.sqrt(low * high) if low > 0 else high / 1e3
-        if high - low <= 4 * EPS * low:
-            return miss <= 1e-8
+        if high - low <= 1e-13 * low and miss > 1e-8:
+            shift = high
     return False
 
 

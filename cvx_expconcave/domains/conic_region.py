@@ -10,7 +10,7 @@ from cvx_expconcave.conic.program import ConeProgram
 from cvx_expconcave.domains.active_set import Face, Geometry
 from cvx_expconcave.domains.faces import face_frame
 from cvx_expconcave.domains.feasibility import empty_domain, smallest_conflict
-from cvx_expconcave.domains.region import FoldSolver, Frame, Position, Region
+from cvx_expconcave.domains.region import FoldSolver, Frame, Position, Region, Response
 from cvx_expconcave.errors import ConvergenceError, InfeasibleDomainError
 
 _CHORD_STEPS = 14
@@ -22,6 +22,7 @@ class Solved(NamedTuple):
     pair: Pair
     kkt: Kkt
     state: Array
+    modelled: bool = True  # whether the subproblem had the objective's Hessian
 
 
 class ConicRegion(Region):
@@ -92,7 +93,7 @@ class ConicRegion(Region):
         return total[..., : self.size] - self.ridge * pair.x[..., : self.size]
 
     def frame(self, position: Position, gradient: Array, scale: Array) -> Frame:
-        pair, kkt, state = position.state
+        pair, kkt, state, modelled = position.state
         program = self.program
         # Bounds and rows on the weights alone make a face, as in a polytope. The rest acts as a force.
         fixed = self.lower == self.upper
@@ -106,19 +107,25 @@ class ConicRegion(Region):
         doubt = kkt.doubt(state)
         doubt[: self.size] = 0  # the weights' own equation is the certificate's residual
         snapped = position.point - pair.x[: self.size]
-        sizes = np.abs(pair.x) @ abs(program.P) + np.abs(program.c) + np.abs(dual) @ abs(program.A)
+        sizes = np.abs(pair.x) @ abs(program.P) + np.abs(program.c) + np.abs(pair.dual) @ abs(program.A)
+        response, determined = kkt.sensitivity(state)
+        by_gradient = response[:, : self.size] * kkt.column[: self.size] / kkt.cost
         return frame._replace(
             force=force,
             force_noise=8 * EPS * sizes[: self.size],
-            drift=2 * norm(kkt.sensitivity(state)[0] @ doubt) + norm(snapped),
+            drift=2 * norm(np.abs(response) @ doubt) + norm(snapped),
             drift_cost=kkt.gap(state) + float(np.abs(gradient) @ np.abs(snapped)),
+            response=Response(by_gradient, self.force(pair), kkt.origin[: self.size]) if determined and modelled else None,
         )
 
     def slide(self, position: Position, step: Array) -> Position | None:
         """Offer the subproblem a model whose minimiser on the face is the end of the step."""
-        pair, kkt, _ = position.state
+        pair, kkt, *_ = position.state
+        if np.delete(pair.dual, np.append(self._rows, self._bound_rows)).any() or self.program.c.any():
+            return None  # the step knows nothing of the cones that are at work
         hessian = np.diag(kkt.cost / kkt.column[: self.size] ** 2 + self.ridge)
-        return self._minimize(hessian, -self.force(pair), position.point + step, pair)
+        found = self._minimize(hessian, -self.force(pair), position.point + step, pair)
+        return found._replace(state=found.state._replace(modelled=False))
 
     def binding(self, position: Position, gradient: Array) -> dict[str, float]:
         return position.state.kkt.binding(position.state.state)

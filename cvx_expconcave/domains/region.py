@@ -22,6 +22,14 @@ class Position(NamedTuple):
     penalty: float = 0.0  # a custom regulariser less its strongly convex part, which the region carries
 
 
+class Response(NamedTuple):
+    """How the minimiser of the last subproblem moves with its gradient. It knows the cones' curvature."""
+
+    matrix: Array
+    force: Array  # the whole subgradient at the minimiser
+    center: Array  # where the subproblem's Hessian was taken
+
+
 class Frame(NamedTuple):
     """Coordinates around a point: along its face, and inwards from each active constraint."""
 
@@ -36,6 +44,7 @@ class Frame(NamedTuple):
     force_noise: Array | float = 0.0
     drift: float = 0.0  # how far the point may be from one where `force` is exact
     drift_cost: float = 0.0  # and what that may cost in the objective
+    response: Response | None = None
 
 
 def coordinates(rows: Array, scale: Array) -> tuple[Array, Array, Array, Array]:

@@ -33,7 +33,7 @@ def finish_carefully(objective: Objective, region: Region, warm: Position, itera
                 best = solution if best is None or solution.error_bound < best.error_bound else best
             if norm(found.step) < shortest / 2:
                 idle, shortest = 0, norm(found.step)
-            target = None if slid else region.slide(here.position, found.step)
+            target = None if slid or not found.step.any() else region.slide(here.position, found.step)
         slid = target is not None
         if target is None:
             hessian = model_hessian(objective, curvature)

@@ -35,18 +35,42 @@ def certify(
     careful: bool = False,
 ) -> Certificate | None:
     """None if the curvature cannot be vouched for. `careful` needs the curvature at the point itself."""
-    certificate = _certify(objective, region, position, evaluation, curvature, careful, 0.0)
-    if certificate is None or certificate.strain <= 1:
-        return certificate
-    if careful:  # do without the rows whose curvature may vanish nearby, such as those on a hinge's margin
-        rounding = EPS * (objective.rows.column_norms @ np.abs(position.point))
-        for least_room in rounding * np.array([1e2, 1e5, 1e8]):
-            fewer = objective.curvature(position.point, least_room=least_room)
-            retry = _certify(objective, region, position, evaluation, fewer, True, least_room)
-            if retry is not None and retry.strain <= 1:
-                return retry
-        return certificate._replace(gap=np.inf, error_bound=np.inf)
-    return None
+    diagonal = curvature.matrix.diagonal()
+    frame = region.frame(position, evaluation.gradient, np.where(diagonal > 0, diagonal, 1.0) ** -0.5)
+    point = position.point
+    certificate = _certify(objective, frame, point, evaluation, curvature, careful, 0.0)
+    if not careful:
+        return certificate if certificate and certificate.strain <= 1 else None
+    # Do without the rows whose curvature may vanish nearby, such as those on a hinge's margin.
+    for least_room in EPS * (objective.rows.column_norms @ np.abs(point)) * np.array([1e2, 1e5, 1e8]):
+        if certificate and certificate.strain > 1:
+            fewer = objective.curvature(point, least_room=least_room)
+            retry = _certify(objective, frame, point, evaluation, fewer, True, least_room)
+            certificate = retry if retry and retry.strain <= 1 else certificate
+    if certificate and not certificate.strain <= 1:
+        certificate = certificate._replace(gap=np.inf, error_bound=np.inf)
+    other = _from_response(objective, frame, point, evaluation, curvature)
+    return other if other and not (certificate and certificate.error_bound <= other.error_bound) else certificate
+
+
+def _from_response(
+    objective: Objective, frame: Frame, point: Array, evaluation: Evaluation, curvature: Curvature
+) -> Certificate | None:
+    """Where only active cones make the minimiser well determined, use the subproblem's sensitivity."""
+    if frame.response is None:
+        return None
+    matrix, force, center = frame.response
+    residual = evaluation.gradient + force
+    noise = evaluation.gradient_noise + frame.force_noise + 2 * EPS * np.abs(force)
+    spread = np.sqrt(np.abs(matrix.diagonal()))
+    length = np.sqrt(abs(residual @ matrix @ residual)) + noise @ spread
+    length += objective.prediction_noise(curvature, point)
+    errors = length * spread / _SHARE
+    room = objective.evaluate(point, center).room
+    if not objective.rows.column_norms @ errors <= room:
+        return None
+    gap = length**2 / _SHARE + frame.drift_cost
+    return Certificate(gap, norm(errors) + frame.drift, frame.drift, 0.0, True, np.zeros(len(point)))
 
 
 def certified(region: Region, here: Iterate, curvature: Curvature, found: Certificate, careful: bool) -> Solution:
@@ -60,17 +84,16 @@ def certified(region: Region, here: Iterate, curvature: Curvature, found: Certif
 
 def _certify(
     objective: Objective,
-    region: Region,
-    position: Position,
+    frame: Frame,
+    point: Array,
     evaluation: Evaluation,
     curvature: Curvature,
     careful: bool,
     least_room: float,
 ) -> Certificate | None:
-    point, diagonal = position.point, curvature.matrix.diagonal()
-    frame = region.frame(position, evaluation.gradient, np.where(diagonal > 0, diagonal, 1.0) ** -0.5)
+    width = len(objective.columns)
     if frame.curvature:
-        ball = np.diag(frame.curvature * (np.arange(region.size) < region.width))
+        ball = np.diag(frame.curvature * (np.arange(len(point)) < width))
         curvature = curvature._replace(matrix=curvature.matrix + ball)
     H = curvature.matrix
     prices, gradient, noise = _balance(frame, evaluation, careful)
@@ -94,7 +117,6 @@ def _certify(
         if step is None:
             step = -basis @ (gradient @ basis) - inward @ frame.slack
             if metric.flat.size:  # among many minimisers, head for the one of least norm
-                width = region.width
                 step -= metric.flat @ np.linalg.lstsq(metric.flat[:width], (point + step)[:width])[0]
         stiffness = np.sqrt(np.abs(np.einsum("jk,jk->k", direct, pulled)))
         margins = (

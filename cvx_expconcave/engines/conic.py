@@ -66,7 +66,7 @@ def _check_expression(objective: Objective, region: Region, kkt: Kkt, state: Arr
     x = kkt.pair(state).x
     point = region.snap(x[: region.size], kkt.column[: region.size])
     response, unique = kkt.sensitivity(state)
-    gap, error = kkt.gap(state), 4 * norm(response @ kkt.doubt(state)) if unique else np.inf
+    gap, error = kkt.gap(state), 4 * norm(np.abs(response) @ kkt.doubt(state)) if unique else np.inf
     if objective.ridge.all():
         error = min(error, np.sqrt(2 * gap / objective.regularizer.modulus))
     error += norm(point - x[: region.size])

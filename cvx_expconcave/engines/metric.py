@@ -73,7 +73,7 @@ def whiten_from_rows(
         lengths = np.sqrt(row_dots(whitened, whitened) * block.weight)
         rooms = np.maximum(loss.room(z, z, block.y) * np.sqrt(block.weight), 1e-300)
         rooms[rooms < least_room] = np.inf  # those rows add no curvature, so they cannot lose any
-        noise = (lengths**2 * block.weight) @ loss.slope(z, block.y) ** 2
+        noise = (lengths**2 * block.weight) @ objective.slope_sizes(loss.slope(z, block.y), block.y) ** 2
         worst = np.array([(lengths / rooms).max(initial=0.0), -rooms.min(initial=np.inf)])
         return worst, np.append(noise, block.weight @ (block.X @ flat) ** 2)
 

@@ -92,5 +92,8 @@ def _iterate(
         crawling = iteration >= _SUSPECT_ITERATION and not resolved(curvature.matrix, 1e-11)
         if here.position is not None and (stalled or crawling):
             return finish_carefully(objective, region, here.position, iterations - iteration)
-        here, warm, last = advance(objective, here, target, curvature.anchor, False), target, decrement
+        before, here = here, advance(objective, here, target, curvature.anchor, False)
+        warm, last = target, decrement
+        if here.position is None and not here.value < before.value:  # a kink within rounding blocks the way
+            return finish_carefully(objective, region, target, iterations - iteration)
     raise ConvergenceError(f"the Newton engine did not converge in {iterations} iterations")
