@@ -44,7 +44,11 @@ class Distribution(Result):
     def __init__(
         self, loss: Loss, X: Any, y: Any = None, *, domain: Domain | None = None, probabilities: Any = None
     ) -> None:
-        fit = ERM(loss, X, y, domain=domain, regularizer=Ridge(0), sample_weight=probabilities).solve()
+        try:
+            problem = ERM(loss, X, y, domain=domain, regularizer=Ridge(0), sample_weight=probabilities)
+        except DataError as error:
+            raise DataError(str(error).replace("sample_weight", "probability")) from None
+        fit = problem.solve()
         vars(self).update(fit=fit, labelled=y is not None)
         weight = self.support.weight
         vars(self)["probabilities"] = frozen(weight / weight.sum())

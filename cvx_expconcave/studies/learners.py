@@ -1,6 +1,6 @@
 """What a study can run: regularised ERM, the online learners, and any function of a sample."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -57,13 +57,18 @@ class RidgeERM:
 
 
 @dataclass(frozen=True)
-class _Averaged:
-    """The average iterate of an online learner, which is built afresh for each sample."""
+class Averaged:
+    """The average iterate of an online learner, which starts afresh on each sample."""
 
-    build: Callable[..., Any]
+    source: Any  # a learner, or what builds one from a loss and a domain
+
+    def build(self, distribution: Distribution) -> Any:
+        if callable(self.source):
+            return self.source(distribution.loss, distribution.domain)
+        return self.source.fresh()
 
     def from_rows(self, distribution: Distribution, X: Any, y: Array | None) -> Any:
-        return self.build(distribution.loss, distribution.domain).run(X, y).average
+        return self.build(distribution).run(X, y).average
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class _Function:
         return getattr(found, "w", found)
 
 
-Learner = RidgeERM | _Averaged | _Function
+Learner = RidgeERM | Averaged | _Function
 
 
 def read_learners(learners: Any) -> dict[str, Learner]:
@@ -103,11 +108,11 @@ def _read(learner: Any) -> tuple[str, Learner]:
         return learner.name, learner
     core = learner.func if isinstance(learner, partial) else learner
     name = getattr(core, "__name__", type(core).__name__)
-    if isinstance(core, type) and hasattr(core, "run"):
-        return name, _Averaged(learner)
+    if hasattr(core, "run") and hasattr(core, "fresh"):
+        return name, Averaged(learner)
     if isinstance(core, type) or not callable(learner):
         raise DataError(
-            "a learner is a RidgeERM(...), the class of an online learner (with functools.partial for its "
-            f"options), or a function from X and y to weights; not {learner!r}"
+            "a learner is a RidgeERM(...), an online learner or its class, or a function from X and y to "
+            f"weights; not {learner!r}"
         )
     return name, _Function(UserFunction(learner, "it"))

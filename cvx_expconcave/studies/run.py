@@ -38,8 +38,9 @@ def rate_study(
     Args:
         source: A `Distribution`, or a family: a function from d to one. A family that has a parameter
             named n is given the sample size too.
-        learners: One, a list, or a mapping by name. Each is a `RidgeERM`, the class of an online learner
-            (its average iterate is scored), or a function from X and y to weights or a `Fit`.
+        learners: One, a list, or a mapping by name. Each is a `RidgeERM`, a function from X and y to
+            weights or a `Fit`, or an online learner, whose average iterate is scored. An online learner's
+            class, or a `functools.partial` of it, is given the distribution's loss and domain.
             The default compares 1/n with 1/√n regularisation. All learners see the same samples.
         n: The sample sizes.
         d: The dimensions, for a family. The default is 5, 10, 20 and 40.
@@ -80,7 +81,7 @@ def rate_study(
         for excess in Parallel(n_jobs and int(n_jobs), return_as="generator")(tasks):
             measured.append(excess)
             progress.advance(len(excess))
-    excess = np.concatenate(measured).T.reshape(shape)
+    excess = np.ascontiguousarray(np.concatenate(measured).T).reshape(shape)
     bounds = guarantees(named, cells, confidence)
     loss = str(cells[dimensions[0], sizes[0]].loss)
     return Study(loss, tuple(named), dimensions, sizes, excess, float(confidence), bounds)
