@@ -116,7 +116,9 @@ def synthetic(periods: int = 2520, assets: int = 20, seed: int = 0, *, cash: Any
     logs = random.normal(0.06, 0.04, assets) / 252 + moves * np.exp(mood)[:, None] / 252**0.5
     return Market.from_relatives(
         np.exp(logs),
-        dates=pd.DatetimeIndex(np.busday_offset("2010-01-04", np.arange(periods)), name="date"),
+        dates=pd.DatetimeIndex(
+            np.busday_offset(np.datetime64("2010-01-04"), np.arange(periods)), name="date"
+        ),
         assets=[f"{SECTORS[k]}-{j // len(SECTORS) + 1}" for j, k in enumerate(sector)],
         cash=cash,
         periods_per_year=252,

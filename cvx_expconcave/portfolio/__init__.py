@@ -13,9 +13,12 @@ from cvx_expconcave.portfolio.strategies.fixed import (
     FixedWeights,
     Uniform,
 )
+from cvx_expconcave.portfolio.strategies.learners import EG, ONS, Online, Universal
 from cvx_expconcave.portfolio.strategies.walk_forward import WalkForward
 
 __all__ = [
+    "EG",
+    "ONS",
     "Backtest",
     "BestAsset",
     "BestRebalanced",
@@ -24,10 +27,12 @@ __all__ = [
     "GrowthDifference",
     "GrowthOptimal",
     "Market",
+    "Online",
     "Past",
     "Rule",
     "Strategy",
     "Uniform",
+    "Universal",
     "WalkForward",
     "backtest",
     "growth_optimal",

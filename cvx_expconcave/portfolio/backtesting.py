@@ -9,12 +9,14 @@ from joblib import Parallel, delayed
 
 from cvx_expconcave.data.labels import quoted
 from cvx_expconcave.errors import DataError, ExpConcaveError
+from cvx_expconcave.online import Learner
 from cvx_expconcave.portfolio.arguments import cost_rate, whole_number
 from cvx_expconcave.portfolio.dates import period_at
 from cvx_expconcave.portfolio.ledger import Account
 from cvx_expconcave.portfolio.market import Market, as_market
 from cvx_expconcave.portfolio.result import Backtest, Entry
 from cvx_expconcave.portfolio.strategies.base import Planned, Rule, Strategy
+from cvx_expconcave.portfolio.strategies.learners import Online
 
 
 def backtest(
@@ -80,6 +82,8 @@ def sweep(
 def _as_strategy(name: Hashable, given: Any) -> Strategy:
     if isinstance(given, Strategy):
         return given
+    if isinstance(given, Learner):
+        return Online(given)
     if isinstance(given, type):
         raise DataError(f"strategy {quoted(name)} is a class; pass an instance, as in {given.__name__}()")
     if not callable(given):

@@ -37,7 +37,8 @@ class GrowthDifference:
     def __repr__(self) -> str:
         return plain(
             f"{self.first} less {self.second}: {self.estimate:+.2%} a year in log growth, "
-            f"{100 * self.level:g}% interval {self.low:+.2%} to {self.high:+.2%} (blocks of {self.block} periods)"
+            f"{100 * self.level:g}% interval {self.low:+.2%} to {self.high:+.2%} "
+            f"(blocks of {self.block} periods)"
         )
 
 

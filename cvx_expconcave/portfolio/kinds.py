@@ -19,7 +19,7 @@ _LEAST_ROWS = 8
 class _Memory(NamedTuple):
     """For each column that moves, the logarithms of its values."""
 
-    count: Array
+    rows: Array
     size: Array  # their root mean square
     restlessness: Array  # mean squared change over mean square: about 2 without memory, near 0 with it
     balance: Array  # the share on the rarer side of 0
@@ -39,7 +39,7 @@ def _memory(values: Array) -> _Memory:
 
 
 def _most(marks: Array) -> bool:
-    return 2 * np.count_nonzero(marks) > len(marks)
+    return bool(2 * marks.sum() > len(marks))
 
 
 def _always_above(values: Array, level: float, rows: int) -> bool:
@@ -57,7 +57,7 @@ def check_prices(prices: Array) -> None:
     memory = _memory(prices)
     # Below the least size lie pegged currencies, which do scatter around 1.
     scattered = (memory.restlessness > 1.3) & (memory.balance > 0.15) & (memory.size > 1e-3)
-    log_likelihood_ratio = memory.count @ np.log(memory.restlessness) / 2
+    log_likelihood_ratio = memory.rows @ np.log(memory.restlessness) / 2
     if _most(scattered & (memory.size < 0.3)) and log_likelihood_ratio > 10:
         evidence = "they scatter around 1 with no memory of the row before"
         raise _refusal("prices", "price relatives", evidence, "Use Market.from_relatives")
@@ -69,7 +69,7 @@ def check_relatives(relatives: Array) -> None:
         raise _refusal("price relatives", "prices", evidence, "Use Market.from_prices")
     memory = _memory(relatives)
     # Interest has memory too, but it is small, and compounds to little.
-    if _most((memory.restlessness < 0.1) & (memory.size > 0.02) & (memory.count * memory.size > 4)):
+    if _most((memory.restlessness < 0.1) & (memory.size > 0.02) & (memory.rows * memory.size > 4)):
         evidence = "each is far closer to the row before than to 1"
         raise _refusal("price relatives", "prices", evidence, "Use Market.from_prices")
 

@@ -15,12 +15,19 @@ from cvx_expconcave.portfolio.market import Market
 Decide = Callable[[int, Array], Array | None]
 
 
+class Sampling(NamedTuple):
+    """How far a sampled strategy can be trusted. The error means little below some 10 effective samples."""
+
+    log_wealth_error: float  # a standard error, at the market's end and before costs
+    effective_samples: float
+
+
 class Orders(NamedTuple):
     """The weights wanted in each period. Rows where `trades` is false are ignored: the holdings drift."""
 
     weights: Array
     trades: Array
-    log_wealth_error: float = 0.0  # the standard error of a sampled strategy
+    sampling: Sampling | None = None
 
 
 class Account(NamedTuple):
@@ -29,7 +36,7 @@ class Account(NamedTuple):
     weights: Array
     gross: Array  # the factor by which wealth grew before costs; 0 from ruin on
     turnover: Array  # ‖weights − drifted‖₁
-    log_wealth_error: float = 0.0
+    sampling: Sampling | None = None
 
     def net(self, cost: float) -> Array:
         """The factor by which wealth grew after costs."""
@@ -71,10 +78,10 @@ def _book(weights: Array, trades: Array, relatives: Array, gross: Array, turnove
 
 def book(orders: Orders, market: Market) -> Account:
     """The account of orders that can all be filled. It takes over their array of weights."""
-    weights = np.require(orders.weights, float, "CW")
+    weights = np.require(orders.weights, float, ["C", "W"])
     gross, turnover = np.zeros(len(market)), np.zeros(len(market))
     _book(weights, orders.trades, market.relatives, gross, turnover)
-    return Account(weights, gross, turnover, orders.log_wealth_error)
+    return Account(weights, gross, turnover, orders.sampling)
 
 
 def fill(decide: Decide, market: Market, mandate: Mandate) -> Orders:
@@ -116,4 +123,4 @@ def settle(orders: Orders, market: Market, mandate: Mandate) -> Account:
     if market.complete:
         return book(orders, market)
     filled = fill(lambda t, _: orders.weights[t] if orders.trades[t] else None, market, mandate)
-    return book(filled._replace(log_wealth_error=orders.log_wealth_error), market)
+    return book(filled._replace(sampling=orders.sampling), market)

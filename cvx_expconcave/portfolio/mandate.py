@@ -81,6 +81,9 @@ class Mandate:
         self._last = region, position
         return position.point
 
+    def allows(self, weights: Array) -> bool:
+        return bool(np.abs(self.nearest(weights) - weights).max() <= 1e-9)
+
     def _spread(self, target: Array, pins: Array) -> Array:
         """Share the surplus equally among the free weights, dropping those that it would make negative."""
         free = np.isnan(pins)

@@ -17,7 +17,7 @@ from cvx_expconcave.plots import axes, literal
 from cvx_expconcave.portfolio import figures, pictures
 from cvx_expconcave.portfolio.arguments import cost_rate, positive_number, whole_number
 from cvx_expconcave.portfolio.bootstrap import GrowthDifference, resampled_means
-from cvx_expconcave.portfolio.ledger import Account
+from cvx_expconcave.portfolio.ledger import Account, Sampling
 from cvx_expconcave.portfolio.market import Market
 from cvx_expconcave.portfolio.strategies.fixed import BestRebalanced
 
@@ -101,8 +101,12 @@ class Backtest:
     @property
     def sampling_error(self) -> dict[Hashable, float]:
         """For each strategy that samples, the standard error of its final log wealth before costs."""
-        errors = {name: entry.account.log_wealth_error for name, entry in self._entries.items()}
-        return {name: error for name, error in errors.items() if error}
+        return {name: sampling.log_wealth_error for name, sampling in self._samplings().items()}
+
+    def _samplings(self) -> dict[Hashable, Sampling]:
+        return {
+            name: entry.account.sampling for name, entry in self._entries.items() if entry.account.sampling
+        }
 
     def with_cost(self, cost: float) -> "Backtest":
         """The same trades at another cost. No strategy is run again."""
@@ -214,8 +218,8 @@ class Backtest:
             for name, *row in summary.itertuples()
         ]
         notes = [
-            plain(f"{name} is sampled: the standard error of its log wealth is {error:.2g}")
-            for name, error in self.sampling_error.items()
+            plain(f"{name}: log wealth ± {error:.2g} (standard error), from {count:,.0f} effective samples")
+            for name, (error, count) in self._samplings().items()
         ]
         return "\n".join(
             [f"Back-test at a cost of {self.cost:g} on {self.market}", table(header, rows), *notes]

@@ -62,7 +62,7 @@ class WalkForward(Planned):
         trades[0] = True
         weights = np.zeros((len(trades), len(market.columns)))
         loss, region, solution = PortfolioLog(), mandate.region, None
-        for now in np.flatnonzero(trades) + start:
+        for now in (np.flatnonzero(trades) + start).tolist():
             if not market.listed[now].any():
                 trades[now - start] = False
                 continue
@@ -79,7 +79,7 @@ class WalkForward(Planned):
                 error.args = (f"in the window before period {quoted(market.dates[now])}, {error}",)
                 raise
             weights[now - start] = chosen = with_cash(solution.point, self.fraction, market)
-            if self.fraction < 1 and np.abs(mandate.nearest(chosen) - chosen).max() > 1e-9:
+            if self.fraction < 1 and not mandate.allows(chosen):
                 raise DataError(
                     f"the domain does not allow {1 - self.fraction:.0%} more in cash; lift its cap"
                 )
