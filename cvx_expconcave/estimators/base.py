@@ -62,9 +62,10 @@ class ConstrainedEstimator(BaseEstimator, ABC):
         self.fit_, self.path_, self.strength_ = fit, path, fit.problem.regularizer.modulus
         self._folds: LeaveOneOut | None = None
         self.n_features_in_ = len(problem.columns)
-        vars(self).pop("feature_names_in_", None)
         if all(type(name) is str for name in problem.columns):
             self.feature_names_in_ = np.array(problem.columns, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         self._publish(fit)
         return self
 
@@ -77,8 +78,8 @@ class ConstrainedEstimator(BaseEstimator, ABC):
 
     def influence(self) -> Influence:
         """The held-out loss, the shift of the coefficients and the leverage of each training row."""
-        folds = self.leave_one_out()
-        return influence(self.fit_, folds)
+        check_is_fitted(self)
+        return influence(self.fit_, self._folds)
 
     def _problem(self, X: Any, y: Any, sample_weight: Any) -> ERM:
         intercept = self.fit_intercept

@@ -31,7 +31,7 @@ class Influence(Result):
 
     >>> import cvx_expconcave as ce
     >>> influence(ce.ERM(ce.Squared(), [[1.0]] * 3, [0, 3, 9]).solve())
-    Influence of 3 rows: 0.75 effective degrees of freedom
+    Influence of 3 rows: total leverage 0.75
     row  held-out loss  shift  leverage
     2               32      2      0.25
     0                8      1      0.25
@@ -53,8 +53,8 @@ class Influence(Result):
     def __repr__(self) -> str:
         shown = np.argsort(-self.shifts, kind="stable")[:_ROWS_SHOWN]
         rows = [(self.row_labels[k], self.losses[k], self.shifts[k], self.leverages[k]) for k in shown]
-        count, freedom = len(self.shifts), self.leverages.sum()
-        return f"Influence of {count:,} rows: {freedom:.4g} effective degrees of freedom\n" + table(
+        count, total = len(self.shifts), self.leverages.sum()
+        return f"Influence of {count:,} rows: total leverage {total:.4g}\n" + table(
             ("row", "held-out loss", "shift", "leverage"), rows, count - len(rows)
         )
 

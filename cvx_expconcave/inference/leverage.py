@@ -6,11 +6,13 @@ from cvx_expconcave.arrays import Array, row_dots
 from cvx_expconcave.data.rows import Block
 from cvx_expconcave.domains.conic_region import ConicRegion
 from cvx_expconcave.domains.region import Position
-from cvx_expconcave.engines.choice import MOST_COLUMNS
 from cvx_expconcave.engines.hessians import model_hessian
+from cvx_expconcave.engines.matrix_free_costs import MOST_COLUMNS
 from cvx_expconcave.engines.metric import whiten_from_rows
 from cvx_expconcave.erm import Fit
 from cvx_expconcave.errors import ConvergenceError, DataError
+
+_DAMPING = 1e-11  # where S is unbounded, this keeps its rounding out of the other directions
 
 
 def leverage(fit: Fit) -> Array:
@@ -62,7 +64,7 @@ def _response_root(fit: Fit) -> Array:
 
 def _conic_root(position: Position, size: int) -> Array:
     """A general cone has no list of faces, but the Jacobian of the optimality conditions holds S."""
-    _, kkt, state = position.state
-    response = kkt.inverse(state)(np.eye(size, len(state)))[:, :size]
+    kkt, state = position.state.kkt, position.state.state
+    response = kkt.inverse(state, _DAMPING)(np.eye(size, len(state)))[:, :size]
     values, vectors = np.linalg.eigh((response + response.T) / 2)
     return kkt.column[:size, None] * vectors * np.sqrt(np.maximum(values, 0) / kkt.cost)

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from cvx_expconcave.erm import ERM
+from cvx_expconcave.erm import ERM, Fit
 from cvx_expconcave.errors import ConvergenceError, DataError, ExpConcaveError, NoMinimizerError
 from cvx_expconcave.inference.curve import PenaltyPath
 from cvx_expconcave.inference.scale import strength_range
 from cvx_expconcave.inference.scores import Score, refit_score
+from cvx_expconcave.inference.spectrum import Spectrum
 from cvx_expconcave.regularizers import Ridge
 
 _STEP = 10**0.5
@@ -39,6 +40,8 @@ def penalty_path(problem: ERM, strengths: Iterable[float] | str = "loo") -> Pena
         raise DataError(f"expected an ERM problem, not {type(problem).__name__}")
     if not isinstance(problem.regularizer, Ridge):
         raise DataError("a penalty path varies the strength of Ridge, but this problem has a Regularizer")
+    if problem.shape[0] == 1:
+        raise DataError("leave-one-out cannot choose a strength from 1 sample")
     candidates = None if isinstance(strengths, str) and strengths == "loo" else _read_strengths(strengths)
     trials = _Trials(problem)
     if candidates is None:
@@ -63,19 +66,27 @@ class _Trials:
     def __init__(self, problem: ERM) -> None:
         problem.region  # noqa: B018 (built now, it is shared by every problem derived from this one)
         self.problem = problem
+        self.spectrum = Spectrum(problem) if Spectrum.suits(problem) else None
         self.scores: dict[float, Score] = {}
+        self.fits: dict[float, Fit] = {}  # only the latest and the best, since each holds a Hessian
         self.errors: dict[float, ExpConcaveError] = {}
 
     def risk(self, strength: float) -> float:
         """NaN if there is no answer."""
-        above = min((tried for tried in self.scores if tried > strength), default=None)
+        if self.spectrum and (score := self.spectrum.score(strength)):
+            self.scores[strength] = score
+            return score.risk
+        nearest = min(self.fits, key=lambda tried: abs(tried - strength), default=np.nan)
         try:
-            score = refit_score(self.problem, strength, None if above is None else self.scores[above].fit)
+            self.scores[strength], self.fits[strength] = refit_score(
+                self.problem, strength, self.fits.get(nearest)
+            )
         except (ConvergenceError, NoMinimizerError) as error:
             self.errors[strength] = error.with_traceback(None)
             return np.nan
-        self.scores[strength] = score
-        return score.risk
+        for tried in self.fits.keys() - {strength, self.best()}:
+            del self.fits[tried]
+        return self.scores[strength].risk
 
     def best(self) -> float:
         if not self.scores:
@@ -87,14 +98,14 @@ class _Trials:
     def result(self) -> PenaltyPath:
         best, strengths = self.best(), sorted(self.scores | self.errors)
         missing = Score(np.nan, np.nan, np.full(self.problem.record.rows.width, np.nan))
-        risks, training_losses, points, _ = zip(*(self.scores.get(tried, missing) for tried in strengths))
+        risks, training_losses, points = zip(*(self.scores.get(tried, missing) for tried in strengths))
         return PenaltyPath(
             np.array(strengths),
             np.array(risks),
             np.array(training_losses),
             np.array(points),
             failures=tuple((tried, str(self.errors[tried])) for tried in sorted(self.errors)),
-            fit=self.scores[best].fit or self.problem.with_regularizer(Ridge(best)).solve(),
+            fit=self.fits.get(best) or self.problem.with_regularizer(Ridge(best)).solve(),
         )
 
 

@@ -1,4 +1,4 @@
-"""The leave-one-out risk of one strength after another, by refitting from the nearest fit so far."""
+"""The leave-one-out risk of one strength, from a certified fit and its folds."""
 
 from typing import NamedTuple
 
@@ -15,10 +15,9 @@ class Score(NamedTuple):
     risk: float
     training_loss: float
     point: Array
-    fit: Fit | None = None  # None where a closed form spared the solve
 
 
-def refit_score(problem: ERM, strength: float, warm_start: Fit | None) -> Score:
+def refit_score(problem: ERM, strength: float, warm_start: Fit | None) -> tuple[Score, Fit]:
     """Raises `NoMinimizerError` or `ConvergenceError` if the fit or one of its folds has no answer."""
     fit = problem.with_regularizer(Ridge(strength)).solve(warm_start=warm_start)
     if fit.error_bound == np.inf:
@@ -28,4 +27,4 @@ def refit_score(problem: ERM, strength: float, warm_start: Fit | None) -> Score:
         row = quoted(problem.row_labels[int(np.argmax(loose))])
         raise NoMinimizerError(f"without row {row}, the minimiser is not unique")
     total = fit.solution.value - strength * (fit.w @ fit.w) / 2
-    return Score(folds.risk, total / folds.sample_weight.sum(), fit.solution.point, fit)
+    return Score(folds.risk, total / folds.sample_weight.sum(), fit.solution.point), fit
