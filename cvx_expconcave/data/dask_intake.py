@@ -96,6 +96,8 @@ def _classes(found: list[Any]) -> tuple[Any, Any]:
 def _columns(X: Any) -> Columns:
     if X.ndim != 2:
         raise DataError(f"X must have one row for each example and two dimensions, not {X.ndim}")
+    if np.isnan(X.shape[1]):
+        raise DataError("X has an unknown number of columns; call compute_chunk_sizes() on it")
     if not X.shape[1]:
         raise DataError("X is empty: it has no columns")
     row = np.zeros((1, X.shape[1]))

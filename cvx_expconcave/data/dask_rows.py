@@ -92,8 +92,8 @@ class DaskRows(Rows, Resident):
         if len(wanted) > self.most_taken:
             raise DataError(
                 f"this would bring {len(wanted):,} rows of Dask data to the driver, and the limit is "
-                f"{self.most_taken:,}. The conic engine, to_cvxpy and leave_one_out(rows=...) need their rows in "
-                "memory: call .compute() on the data first, or use a loss with derivatives and the Newton engine"
+                f"{self.most_taken:,}. The conic engine (which serves losses without derivatives), to_cvxpy "
+                "and leave_one_out(rows=...) need their rows in memory; call .compute() on the data first"
             )
         if not len(wanted):
             return self.sample.select(slice(0))
@@ -128,7 +128,7 @@ class SomeLabels(Sequence[Any]):
 
     def __getitem__(self, positions: Any) -> Any:
         if not np.isin(positions, self.positions).all():
-            raise IndexError("only the labels of the result's own rows were fetched")
+            raise KeyError("only the labels of the result's own rows were fetched")
         return self.labels[np.searchsorted(self.positions, positions)]
 
 

@@ -1,6 +1,7 @@
 """The user's Dask collections, and anything in memory beside them, cut at the same rows."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.dask_parts import Graph, Source
 from cvx_expconcave.data.dask_rows import stack
 from cvx_expconcave.data.dataset import is_lazy
+from cvx_expconcave.data.intake import as_floats
 from cvx_expconcave.errors import DataError
 
 MOST_CLASSES_COUNTED = 100
@@ -89,8 +91,6 @@ def _in_whole_rows(data: Any, name: str) -> Any:
         raise DataError(f"{name} must be a Dask array, frame or series with a row for each example")
     if not _is_array(data):
         return data
-    if np.isnan(data.shape[1:]).any():
-        raise DataError(f"{name} has an unknown number of columns; call compute_chunk_sizes() on it")
     return data.rechunk(dict.fromkeys(range(1, data.ndim), -1)) if data.ndim > 1 else data
 
 
@@ -110,7 +110,7 @@ def survey(given: dict[str, Any], classified: str | None = None) -> tuple[Graph,
     surveys: dict[str, list[Survey]] = {}
     for name, data in given.items():
         if name not in lazy:
-            pieces[name] = [data.copy() if isinstance(data, pd.Series | pd.DataFrame) else _private(data)]
+            pieces[name] = [_private(data, name, name == classified)]
             surveys[name] = [_survey(pieces[name][0], name == classified)]
         elif _is_array(data) and name != classified and not np.isnan(data.shape[0]):
             surveys[name] = list(map(Survey, data.chunks[0]))
@@ -121,8 +121,10 @@ def survey(given: dict[str, Any], classified: str | None = None) -> tuple[Graph,
     return graph, {name: _argument(pieces[name], surveys[name]) for name in given}
 
 
-def _private(data: Any) -> Array:
-    return np.array(data, subok=True, ndmin=1)
+def _private(data: Any, name: str, with_classes: bool) -> Any:
+    if isinstance(data, pd.Series | pd.DataFrame):
+        return data.copy()
+    return np.array(data if with_classes else as_floats(data, name), ndmin=1)
 
 
 def chunk_edges(edges: Array, width: int) -> Array:
@@ -130,7 +132,7 @@ def chunk_edges(edges: Array, width: int) -> Array:
     most = min(_CHUNK_ENTRIES / width, edges[-1] / _LEAST_CHUNKS)
     distinct = np.unique(edges).tolist()
     kept = [0]
-    for edge, following in zip(distinct[1:], distinct[2:]):
+    for edge, following in pairwise(distinct[1:]):
         if following - kept[-1] > most:
             kept.append(edge)
     return np.array([*kept, distinct[-1]])

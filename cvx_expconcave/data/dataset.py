@@ -93,6 +93,11 @@ def labels_at(row_labels: Any, positions: Array) -> Any:
     return row_labels[positions]
 
 
+def fetched_labels(row_labels: Any, positions: Array) -> Sequence[Any]:
+    """Row labels of which those at these positions, at least, are in memory."""
+    return row_labels.fetch(positions) if hasattr(row_labels, "fetch") else row_labels
+
+
 def row_positions(rows: Any, row_labels: Sequence[Any]) -> Array:
     """Positions from integers (negative ones count from the end), a slice, a mask, or row labels."""
     count = len(row_labels)

@@ -1,12 +1,14 @@
 """Run the folds through ever surer stages; what none of them settles is refitted."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.dataset import fetched_labels
 from cvx_expconcave.data.labels import quoted
+from cvx_expconcave.data.rows import Block, MemoryRows
 from cvx_expconcave.display import Progress
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.engines.choice import solve
@@ -30,51 +32,76 @@ def leave_one_out(
     row_labels: Sequence[Any],
     positions: Array | None,
 ) -> LeaveOneOut:
-    """The folds at these positions, or all of them."""
+    """The folds at these positions, or all of them. All the folds of lazy rows are lazy too."""
     rows = objective.rows
-    chosen = np.arange(rows.count) if positions is None else positions
-    if len(chosen) * rows.width > MOST_ENTRIES:
+    if positions is None and not isinstance(rows, MemoryRows):
+        from cvx_expconcave.leave_one_out.lazy import lazy_leave_one_out
+
+        return lazy_leave_one_out(objective, region, solution, row_labels)
+    count = rows.count if positions is None else len(positions)
+    if count * rows.width > MOST_ENTRIES:
         raise DataError(
-            f"{len(chosen):,} folds of {rows.width:,} weights would need {8e-9 * len(chosen) * rows.width:.3g} GB, "
+            f"{count:,} folds of {rows.width:,} weights would need {8e-9 * count * rows.width:.3g} GB, "
             f"above the limit of {8e-9 * MOST_ENTRIES:g} GB; ask for fewer with leave_one_out(rows=...)"
         )
-    folds = Folds(np.empty((len(chosen), rows.width)), np.full(len(chosen), np.nan))
-    with Progress(len(chosen), "leave-one-out") as progress:
-        model = local_model(objective, region, solution) if len(chosen) else None
-        if model is not None:
-            run_stages(model, objective, stages(model, rows, positions), chosen, folds, progress)
-        refit_open(objective, region, solution, row_labels, chosen, folds, progress)
-    return assemble(objective, solution, row_labels, positions, folds)
+    own = rows.take(slice(None) if positions is None else positions)
+    model = local_model(objective, region, solution) if count else None
+    plan = () if model is None else stages(model, rows, positions)
+    folds = solve_folds(objective, region, solution, row_labels, own, model, plan)
+    return assemble(objective, solution, fetched_labels(row_labels, own.position), positions, folds)
+
+
+def solve_folds(
+    objective: Objective,
+    region: Region,
+    solution: Solution,
+    row_labels: Sequence[Any],
+    own: Block,
+    model: LocalModel | None,
+    plan: Iterable[Stage],
+) -> Folds:
+    """The fold of each row in `own`, by whatever it takes."""
+    with Progress(len(own.y), "leave-one-out") as progress:
+        if model is None:
+            folds = open_folds(own)
+        else:
+            folds = run_stages(model, plan, own, objective.rows.count, progress.advance)
+        refit_open(objective, region, solution, row_labels, own.position, folds, progress)
+    return folds
+
+
+def open_folds(own: Block) -> Folds:
+    return Folds(np.empty(own.X.shape), np.full(len(own.y), np.nan))
 
 
 def run_stages(
     model: LocalModel,
-    objective: Objective,
     plan: Iterable[Stage],
-    positions: Array,
-    folds: Folds,
-    progress: Progress,
-    started: bool = False,
-) -> None:
-    """Settle what the stages can of the open folds, in place. `started` says that their points are set."""
-    rows = objective.rows
+    own: Block,
+    row_count: int,
+    advance: Callable[[int], None] = lambda settled: None,
+) -> Folds:
+    """Settle what the stages can of the folds of these rows, out of `row_count` rows in all."""
+    folds, started = open_folds(own), False
     for stage in plan:
         open_ = np.flatnonzero(np.isnan(folds.error_bounds))
-        size = max(_BATCH_ENTRIES // rows.width, 256)
+        size = max(_BATCH_ENTRIES // len(model.center), 256)
         if stage.reads_rows:
-            size = max(min(size, _PASS_PAIRS // rows.count), 64)
+            size = max(min(size, _PASS_PAIRS // row_count), 64)
         for first in range(0, len(open_), size):
             batch = open_[first : first + size]
             start = folds.points[batch] if started else None
             if start is not None:
                 start[~np.isfinite(start).all(axis=1)] = model.center
-            points, bounds = settle(model, rows.take(_span(positions[batch])), stage.oracle, start)
-            folds.points[_span(batch)] = points
-            folds.error_bounds[_span(batch)] = bounds if model.unique else bounds + np.inf
-            progress.advance(int((~np.isnan(bounds)).sum()))
+            span = _span(batch)
+            points, bounds = settle(model, own.select(span), stage.oracle, start)
+            folds.points[span] = points
+            folds.error_bounds[span] = bounds if model.unique else bounds + np.inf
+            advance(int((~np.isnan(bounds)).sum()))
         if not np.isnan(folds.error_bounds).any():
-            return
+            break
         started = True
+    return folds
 
 
 def _span(indices: Array) -> Array | slice:

@@ -1,0 +1,122 @@
+"""Every fold of rows that live in Dask.
+
+The first stage needs no rows but a fold's own, so it travels to the chunks. The folds that it leaves open
+are the hard rows: they come to the driver, and their answers are put back whenever a chunk is read.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.dask_rows import Chunk, DaskRows, SomeLabels, by_chunk
+from cvx_expconcave.data.dataset import fetched_labels
+from cvx_expconcave.data.rows import Block, MemoryRows
+from cvx_expconcave.domains.region import Region
+from cvx_expconcave.engines.solution import Solution
+from cvx_expconcave.errors import ConvergenceError, DataError
+from cvx_expconcave.leave_one_out.iteration import Folds
+from cvx_expconcave.leave_one_out.lazy_result import LazyLeaveOneOut, Overview
+from cvx_expconcave.leave_one_out.local_model import local_model
+from cvx_expconcave.leave_one_out.plan import Stage, stages
+from cvx_expconcave.leave_one_out.result import LeaveOneOut, assemble
+from cvx_expconcave.leave_one_out.stages import open_folds, run_stages, solve_folds
+from cvx_expconcave.objective import Objective
+
+FEW_ROWS = 4096  # planning would sample every one of them, and most of their folds are hard
+
+
+class _Outcome(NamedTuple):
+    """Of the first stage on some rows. `hard` stops growing at the limit, while `hard_count` goes on."""
+
+    settled: Overview
+    hard: Array
+    hard_count: int
+
+    def plus(self, other: "_Outcome", most: int) -> "_Outcome":
+        hard = np.append(self.hard, other.hard)[:most]
+        return _Outcome(self.settled.plus(other.settled), hard, self.hard_count + other.hard_count)
+
+
+def lazy_leave_one_out(
+    objective: Objective, region: Region, solution: Solution, row_labels: Sequence[Any]
+) -> LazyLeaveOneOut:
+    rows = objective.rows
+    assert isinstance(rows, DaskRows)
+    describe = partial(_describe, objective, solution)
+    near = objective
+    if rows.count <= FEW_ROWS:
+        near = replace(objective, rows=MemoryRows(*rows.take(slice(None))[:3], rows.column_norms))
+    model = local_model(near, region, solution)
+    plan = iter(()) if model is None else stages(model, near.rows, None)
+    first: list[Stage] = list(itertools.islice(plan, 1))
+
+    if model is None or first[0].reads_rows or near is not objective:
+        _require_few(rows, rows.count, "no expansion serves this problem (a custom loss has none), so")
+        begun = rows.chunks.map(lambda chunk: open_folds(chunk.block))
+        settled, hard = Overview(), np.arange(rows.count)
+    else:
+        begun = rows.chunks.map(lambda chunk: run_stages(model, first, chunk.block, rows.count))
+        begun = begun.held(8 * rows.count * (rows.width + 1))
+        outcomes = rows.chunks.map(partial(_outcome, describe, rows.count), begun)
+        settled, hard, hard_count = outcomes.reduce(partial(_Outcome.plus, most=rows.most_taken))
+        _require_few(rows, hard_count, "after the expansion,")
+
+    own, labels = near.rows.take(hard), fetched_labels(row_labels, hard)
+    later: Iterable[Stage] = itertools.chain(first, plan) if len(hard) else ()
+    folds = solve_folds(near, region, solution, labels, own, model, later)
+    driver_share = describe(own, labels, folds)
+    answers = [
+        (hard[span] - edge, Folds(folds.points[span], folds.error_bounds[span]))
+        for span, edge in zip(by_chunk(rows.edges, hard), rows.edges)
+    ]
+    nothing = describe(own.select(np.arange(0)), labels, open_folds(own.select(np.arange(0))))
+    results = rows.chunks.map(partial(_finish, describe, rows.count), begun, answers)
+    return LazyLeaveOneOut(
+        results, rows.edges, row_labels, nothing, settled.plus(Overview.of(driver_share)), hard
+    )
+
+
+def _require_few(rows: DaskRows, hard_count: int, cause: str) -> None:
+    if hard_count > rows.most_taken:
+        raise DataError(
+            f"{cause} each of {hard_count:,} folds would need its own passes over the Dask data, and the "
+            f"limit is {rows.most_taken:,}; ask for a sample of them with leave_one_out(rows=...)"
+        )
+
+
+def _describe(
+    objective: Objective, solution: Solution, block: Block, labels: Sequence[Any], folds: Folds
+) -> LeaveOneOut:
+    """The in-memory result for the folds of some rows."""
+    alone = replace(objective, rows=MemoryRows(*block[:3], objective.rows.column_norms))
+    return replace(assemble(alone, solution, labels, None, folds), rows=block.position)
+
+
+def _labels(chunk: Chunk, count: int) -> Sequence[Any]:
+    return range(count) if chunk.labels is None else SomeLabels(count, chunk.block.position, chunk.labels)
+
+
+def _outcome(describe: Callable[..., LeaveOneOut], count: int, chunk: Chunk, folds: Folds) -> _Outcome:
+    is_open = np.isnan(folds.error_bounds)
+    kept = np.flatnonzero(~is_open) if is_open.any() else slice(None)
+    result = describe(chunk.block.select(kept), _labels(chunk, count), Folds(*(part[kept] for part in folds)))
+    return _Outcome(Overview.of(result), chunk.block.position[is_open], int(is_open.sum()))
+
+
+def _finish(
+    describe: Callable[..., LeaveOneOut], count: int, chunk: Chunk, folds: Folds, answer: tuple[Array, Folds]
+) -> LeaveOneOut:
+    places, hard = answer
+    if len(places):
+        folds = Folds(folds.points.copy(), folds.error_bounds.copy())  # the cluster may be holding them
+        folds.points[places], folds.error_bounds[places] = hard
+    if np.isnan(folds.error_bounds).any():
+        raise ConvergenceError(
+            "a fold that one worker settled was left open by another that rounds otherwise"
+        )
+    return describe(chunk.block, _labels(chunk, count), folds)
