@@ -1,16 +1,21 @@
 """Which engine solves a problem, and what happens when it fails."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
 from cvx_expconcave.conic.solvers import SOLVERS
 from cvx_expconcave.data.labels import unknown_name
-from cvx_expconcave.domains.region import Region
-from cvx_expconcave.engines import conic, newton
+from cvx_expconcave.domains.region import Position, Region
+from cvx_expconcave.engines import conic, matrix_free, newton
+from cvx_expconcave.engines.matrix_free_costs import MOST_COLUMNS, USUAL_PRODUCTS, dense_cost, product_cost
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import ConvergenceError, DataError
 from cvx_expconcave.objective import Objective
 
 ENGINES = ("auto", "newton", "conic")
-MOST_COLUMNS = 5_000
 _FALLBACK_ENTRIES = 5e6  # past this n·d a conic solve takes minutes, too long to start unasked
+_NARROW = 100  # up to this many columns the Hessian is always worth forming
 
 
 def solve(
@@ -29,11 +34,7 @@ def solve(
         raise DataError('a solver is part of the conic engine; leave it out, or pass engine="conic"')
     if engine == "newton" and not objective.loss.smooth:
         raise DataError("the Newton engine needs the loss's derivative and second_derivative")
-    if (width := objective.rows.width) > MOST_COLUMNS:
-        raise DataError(
-            f"{width:,} columns are more than the limit of {MOST_COLUMNS:,}: "
-            f"each copy of the Hessian would need {8e-9 * width**2:.2g} GB"
-        )
+    _require_within_limit(objective, region, engine == "conic" or solver is not None)
     if solver is not None:
         return conic.minimize(objective, region, solver.upper())
     if engine == "conic":
@@ -41,9 +42,10 @@ def solve(
     if not objective.loss.smooth:
         return _any_solver(objective, region)._replace(fallback="the loss has no derivatives")
     try:
-        return newton.minimize(objective, region, near.local.position if near and near.local else None)
+        return _any_newton(objective, region, near)
     except ConvergenceError as error:
-        if engine == "newton" or objective.rows.count * width > _FALLBACK_ENTRIES:
+        count, width = objective.rows.count, objective.rows.width
+        if engine == "newton" or count * width > _FALLBACK_ENTRIES or width > MOST_COLUMNS:
             raise
         try:
             return conic.minimize(objective, region, "CLARABEL")._replace(fallback=str(error))
@@ -51,8 +53,63 @@ def solve(
             raise ConvergenceError(f"{error} (the conic engine did no better)") from None
 
 
-def _any_solver(objective: Objective, region: Region) -> Solution:
+def with_hessian(objective: Objective, region: Region, solution: Solution, refits: int) -> Solution:
+    """A matrix-free solution made again by the dense method, where that costs less than so many refits."""
+    if (
+        solution.local is None
+        and solution.engine == "newton"
+        and refits * USUAL_PRODUCTS > 2 * _dense_products(objective)
+    ):
+        with suppress(ConvergenceError):
+            return newton.minimize(objective, region, _warm(region, solution))
+    return solution
+
+
+def _require_within_limit(objective: Objective, region: Region, needs_conic: bool) -> None:
+    width = objective.rows.width
+    if width <= MOST_COLUMNS:
+        return
+    if obstacle := "the conic engine" if needs_conic else matrix_free.obstacle(objective, region):
+        raise DataError(
+            f"with {obstacle}, {width:,} columns are more than the limit of {MOST_COLUMNS:,}: each copy of the "
+            f"Hessian would need {8e-9 * width**2:,.1f} GB. There is no limit for the Newton engine with a "
+            "smooth loss and a positive Ridge, on Reals, L2Ball, Box, NonNegative and their intersections"
+        )
+
+
+def _dense_products(objective: Objective) -> float:
+    """The cost of a dense fit, counted in Hessian products."""
+    return dense_cost(objective) / product_cost(objective.rows)
+
+
+def _warm(region: Region, near: Solution | None) -> Position | None:
+    if near is None or near.local is not None:
+        return near.local.position if near and near.local else None
+    was_matrix_free = near.engine == "newton"
+    return matrix_free.position(region, near.point) if was_matrix_free else None
+
+
+def _any_newton(objective: Objective, region: Region, near: Solution | None) -> Solution:
+    """The cheaper method, then the other. The matrix-free one may spend what the dense one would cost."""
+    dense = partial(newton.minimize, objective, region, _warm(region, near))
+    if objective.rows.width <= _NARROW or matrix_free.obstacle(objective, region):
+        return dense()
+    free = partial(matrix_free.minimize, objective, region, near.point if near else None)
+    if objective.rows.width > MOST_COLUMNS:
+        return free()
+    products = _dense_products(objective)
+    # Without a ridge, only the dense method can certify a point inside the ball.
+    if products > USUAL_PRODUCTS and objective.regularizer.modulus:
+        return _first_of(partial(free, min(2 * products, matrix_free.MOST_PRODUCTS)), dense)
+    return _first_of(dense, partial(free, 10 * USUAL_PRODUCTS))
+
+
+def _first_of(first: Callable[[], Solution], second: Callable[[], Solution]) -> Solution:
     try:
-        return conic.minimize(objective, region, "CLARABEL")
+        return first()
     except ConvergenceError:
-        return conic.minimize(objective, region, "SCS")
+        return second()
+
+
+def _any_solver(objective: Objective, region: Region) -> Solution:
+    return _first_of(*(partial(conic.minimize, objective, region, solver) for solver in ("CLARABEL", "SCS")))

@@ -1,0 +1,148 @@
+"""The Hessian as products with vectors, and two cheap stand-ins for its inverse."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, Matrix, compiled
+from cvx_expconcave.data.rows import Block, add_each, dense
+from cvx_expconcave.engines.matrix_free_costs import product_cost, row_space_cost
+from cvx_expconcave.errors import ConvergenceError
+from cvx_expconcave.objective import Objective
+
+Inverse = Callable[[Array], Array]
+
+SHARE = 0.45  # of a row's curvature: half holds nearby (`Loss.room`), and the rest allows for rounding
+_LEAST_SHIFT = 1e-13  # of the trace; below it Woodbury's identity cancels to nothing
+
+
+def row_gram(X: Matrix) -> Array:
+    """XXᵀ."""
+    return dense(X @ X.T)
+
+
+@compiled()
+def _add_product(starts: Array, columns: Array, entries: Array, factors: Array, v: Array, out: Array) -> None:
+    """Both halves of XᵀDXv while the row is in cache."""
+    for i in range(len(factors)):
+        if factors[i] != 0:
+            total = 0.0
+            for k in range(starts[i], starts[i + 1]):
+                total += entries[k] * v[columns[k]]
+            total *= factors[i]
+            for k in range(starts[i], starts[i + 1]):
+                out[columns[k]] += total * entries[k]
+
+
+@compiled()
+def _add_squares(starts: Array, columns: Array, entries: Array, factors: Array, out: Array) -> None:
+    for i in range(len(factors)):
+        factor = factors[i]
+        for k in range(starts[i], starts[i + 1]):
+            out[columns[k]] += factor * entries[k] * entries[k]
+
+
+def _compressed(X: Matrix) -> tuple[Array, Array, Array]:
+    """Unsigned indices spare the kernels a test for negative ones at every entry."""
+    return X.indptr.view(f"u{X.indptr.itemsize}"), X.indices.view(f"u{X.indices.itemsize}"), X.data
+
+
+def _product(X: Matrix, factors: Array, v: Array) -> Array:
+    if isinstance(X, np.ndarray):
+        return (factors * (X @ v)) @ X
+    out = np.zeros(len(v))
+    _add_product(*_compressed(X), factors, v, out)
+    return out
+
+
+def _squares(X: Matrix, factors: Array) -> Array:
+    if isinstance(X, np.ndarray):
+        return np.einsum("i,ij,ij->j", factors, X, X)
+    out = np.zeros(X.shape[1])
+    _add_squares(*_compressed(X), factors, out)
+    return out
+
+
+def firm_curvatures(objective: Objective, block: Block, point: Array, size: float) -> Array:
+    """sᵢφ″, or 0 for a row that might lose it within a distance `size` in the norm of the Hessian."""
+    curvatures = objective.row_curvatures(block, point)
+    if not size or objective.loss.quadratic:
+        return curvatures
+    z = block.X @ point
+    return np.where(objective.loss.room(z, z, block.y) * np.sqrt(SHARE * curvatures) > size, curvatures, 0.0)
+
+
+class Hessian:
+    """The Hessian at the last point it was moved to. It counts its products against a budget."""
+
+    def __init__(self, objective: Objective, budget: float) -> None:
+        self.objective, self.budget, self.products = objective, budget, 0
+        self.factors = np.zeros(objective.rows.count)  # sᵢφ″
+        self.ridge = self.diagonal = objective.ridge
+        self._solve_start, self._row_space_cost = 0, row_space_cost(objective.rows)
+        self._gram: tuple[Array, Array] | None = None  # the free entries, and XXᵀ over them
+
+    def move_to(self, objective: Objective, point: Array, size: float = 0.0) -> None:
+        """The objective may differ in its ridge. `size` is that of `firm_curvatures`."""
+        self.objective, rows = objective, objective.rows
+
+        def summarise(block: Block) -> tuple[Array, list[tuple[Array, Array]]]:
+            factors = firm_curvatures(objective, block, point, size)
+            return _squares(block.X, factors), [(block.position, factors)]
+
+        squares, pieces = rows.reduce(summarise, add_each)
+        for position, factors in pieces:
+            self.factors[position] = factors
+        flat = squares + objective.ridge <= 1e-290  # a step along such an entry would have no end
+        self.ridge = objective.ridge + flat * np.where(rows.column_norms > 0, 1e-10 * rows.column_norms**2, 1)
+        self.diagonal = squares + self.ridge
+
+    def __matmul__(self, v: Array) -> Array:
+        self.products += 1
+        if self.products > self.budget:
+            raise ConvergenceError(
+                f"the matrix-free method did not converge in {self.budget:,.0f} passes over the data; "
+                "use a larger Ridge, or put the columns on one scale"
+            )
+        factors = self.factors
+        return self.ridge * v + self.objective.rows.reduce(
+            lambda block: _product(block.X, factors[block.position], v)
+        )
+
+    def preconditioner(self, free: Array, price: float) -> Inverse:
+        """Roughly the inverse, on the free entries, of the Hessian plus a ball's multiplier.
+
+        It is diagonal until one solve with it has cost more than a factorisation in the space of the rows.
+        """
+        rows, shift = self.objective.rows, self.objective.regularizer.modulus + price
+        spent, self._solve_start = (self.products - self._solve_start) * product_cost(rows), self.products
+        if self._gram is not None or spent + 10 * product_cost(rows) > self._row_space_cost:
+            with suppress(np.linalg.LinAlgError):
+                return self._row_inverse(free, shift)
+        # Most directions have far less curvature than the diagonal says. Where columns outnumber rows many
+        # have the ridge's alone, and scaling the small columns apart would scatter that one eigenvalue.
+        squares, rank = self.diagonal - self.objective.ridge, np.count_nonzero(self.factors)
+        if np.count_nonzero(free) > rank:
+            squares = squares + np.partition(squares[free], -1 - rank // 20)[-1 - rank // 20]
+        scale = free / (shift + 0.1 * squares)
+        return lambda residual: scale * residual
+
+    def _row_inverse(self, free: Array, shift: float) -> Inverse:
+        """Woodbury's identity. It gives the intercept the ridge too, which costs one more iteration."""
+        from scipy.linalg import cho_factor, cho_solve
+
+        X = self.objective.rows.take(slice(None)).X
+        if self._gram is None or (self._gram[0] != free).any():
+            self._gram = free, row_gram(X if free.all() else X[:, np.flatnonzero(free)])
+        roots = np.sqrt(self.factors)
+        inner = roots[:, None] * self._gram[1] * roots
+        shift = max(shift, _LEAST_SHIFT * inner.trace())
+        inner.flat[:: len(inner) + 1] += shift
+        factor = cho_factor(inner.T, overwrite_a=True, check_finite=False)
+
+        def inverse(residual: Array) -> Array:
+            pulls = roots * cho_solve(factor, roots * (X @ residual), check_finite=False)
+            return (residual - pulls @ X) * free / shift
+
+        return inverse

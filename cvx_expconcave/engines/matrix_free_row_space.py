@@ -1,0 +1,98 @@
+"""A problem with few rows, restated with one column for each row, so that its folds can use a small Hessian.
+
+With no bounds on the weights, every fold's minimiser is a combination Xᵀα of the rows, and depends on X
+only through XXᵀ. So a Cholesky factor L of XXᵀ can stand in for X. `docs/wide.md` bounds what rounding adds.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cvx_expconcave.arrays import EPS, Array, Matrix, row_norms
+from cvx_expconcave.data.intake import design_matrix
+from cvx_expconcave.data.labels import Columns
+from cvx_expconcave.data.rows import MemoryRows
+from cvx_expconcave.domains import L2Ball
+from cvx_expconcave.domains.build import build_region
+from cvx_expconcave.domains.polytope import PolytopeRegion
+from cvx_expconcave.domains.region import Region
+from cvx_expconcave.engines.choice import solve
+from cvx_expconcave.engines.matrix_free import obstacle
+from cvx_expconcave.engines.matrix_free_costs import USUAL_PRODUCTS, product_cost, row_space_cost
+from cvx_expconcave.engines.matrix_free_hessian import row_gram
+from cvx_expconcave.engines.solution import ACCEPTED, Solution
+from cvx_expconcave.errors import ConvergenceError
+from cvx_expconcave.objective import Objective
+
+
+@dataclass(frozen=True)
+class RowSpace:
+    """LLᵀ exceeds XXᵀ by a positive semidefinite matrix of at most 2 · diag(padding)."""
+
+    objective: Objective
+    region: Region
+    solution: Solution
+    X: Matrix  # without the intercept's column
+    factor: Array
+    padding: Array
+    radius: float
+
+    @np.errstate(all="ignore")
+    def lift(self, points: Array, error_bounds: Array) -> tuple[Array, Array]:
+        """Minimisers of the small problem or its folds as those of the wide one. A NaN bound means too rough."""
+        from scipy.linalg import solve_triangular
+
+        objective, count = self.objective, len(self.factor)
+        design, y, weight, _ = objective.rows.take(slice(None))
+        small = points[:, :count]
+        alphas = solve_triangular(self.factor, small.T, trans="T", lower=True).T
+        lifted = np.empty((len(points), self.X.shape[1] + objective.intercept))
+        lifted[:, : self.X.shape[1]], lifted[:, self.X.shape[1] :] = alphas @ self.X, points[:, count:]
+
+        # The lift solves the wide problem exactly if each prediction is offset by at most `offsets`.
+        padded, lengths = np.sqrt(2 * self.padding), row_norms(self.factor)
+        hidden = (
+            row_norms(alphas * padded) + 2 * error_bounds
+        )  # the part of the weights that the padding holds
+        stretch = (hidden / self.radius) ** 2  # which the ball lacks
+        z = points @ design.T
+        offsets = np.outer(hidden, padded) + np.outer(stretch * row_norms(small), lengths)
+        allowed = ACCEPTED * row_norms(points)
+        reach = offsets + np.outer(2 * allowed, lengths + objective.intercept)
+        bends = np.where(weight > 0, weight * objective.loss.curvature_range(z - reach, z + reach, y)[1], 0)
+        added = row_norms(offsets * np.sqrt(bends / objective.regularizer.modulus))
+        added += 2 * stretch * row_norms(small) + 8 * EPS * np.abs(alphas) @ lengths
+        if objective.intercept:  # it moves no further than the predictions that it balances
+            added = added * (1 + lengths.max()) + offsets.max(axis=1)
+        bounds = error_bounds + added
+        return lifted, np.where(bounds <= allowed, bounds, np.nan)
+
+
+def row_space(objective: Objective, region: Region, folds: int) -> RowSpace | None:
+    """None unless the restatement is accurate, and costs less than refitting so many folds."""
+    rows, width = objective.rows, len(objective.columns)
+    if width < max(2 * rows.count, 100) or obstacle(objective, region) or not objective.regularizer.modulus:
+        return None
+    if np.isfinite([region.lower, region.upper]).any():
+        return None
+    if row_space_cost(rows) + 0.5 * rows.count**3 > folds * USUAL_PRODUCTS * product_cost(rows):
+        return None
+    assert isinstance(region, PolytopeRegion)
+    X, y, weight, _ = rows.take(slice(None))
+    X = X[:, :width] if objective.intercept else X
+    gram = row_gram(X)
+    # Entry (i, j) is off by some roundings of ‖xᵢ‖‖xⱼ‖, and errors of random sign have a norm that grows as √n.
+    padding = EPS * (8 + np.sqrt(width) / 4) * np.sqrt(rows.count) * gram.diagonal() + 1e-100
+    columns, ball = Columns.numbered(rows.count), L2Ball(region.geometry.l2_radius)
+    small_region = build_region(ball, columns, objective.intercept)
+    try:
+        factor = np.linalg.cholesky(gram + np.diag(padding))
+        small_rows = MemoryRows(design_matrix(factor, objective.intercept), y, weight)
+        small = replace(objective, rows=small_rows, domain=ball, columns=columns)
+        solution = solve(small, small_region, "newton")
+    except (np.linalg.LinAlgError, ConvergenceError):
+        return None
+    space = RowSpace(small, small_region, solution, X, factor, padding, ball.radius)
+    return (
+        None if np.isnan(space.lift(solution.point[None], np.array([solution.error_bound]))[1][0]) else space
+    )
