@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -134,11 +135,19 @@ class Distribution(Result):
 
     def counts(self, n: int, random: np.random.Generator) -> Array:
         """How often each row occurs in n draws."""
+        if n < len(self.probabilities):  # a multinomial costs a draw for each row, and this one for each of n
+            shares = self._cumulative
+            drawn = shares.searchsorted(np.sort(random.random(n)) * shares[-1], side="right")
+            return np.bincount(drawn, minlength=len(shares))
         # numpy gives the last row whatever rounding leaves, so that row must be one that can occur.
         possible = np.flatnonzero(self.probabilities)
         counts = np.zeros(len(self.probabilities), np.int64)
         counts[possible] = random.multinomial(n, self.probabilities[possible])
         return counts
+
+    @cached_property
+    def _cumulative(self) -> Array:
+        return self.probabilities.cumsum()
 
     def spell_out(self, counts: Array, random: np.random.Generator) -> tuple[Any, Array | None]:
         """X and y with each row as often as it was counted, in random order."""

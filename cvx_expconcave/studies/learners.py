@@ -47,7 +47,7 @@ class RidgeERM:
 
     def from_counts(self, distribution: Distribution, counts: Array) -> Array:
         """The fit to a sample. A repeated row is one weighted row, so the cost does not grow with n."""
-        population, seen = distribution.fit, np.flatnonzero(counts)
+        population, seen = distribution.fit, np.flatnonzero(counts > 0)
         X, y, _, _ = distribution.support.select(seen)
         rows = MemoryRows(X, y, counts[seen].astype(float))
         record = replace(population.problem.record, rows=rows, regularizer=self.ridge(int(counts.sum())))
