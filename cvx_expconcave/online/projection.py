@@ -1,166 +1,67 @@
 """Follow the minimiser of a quadratic over a polytope while its Hessian gains rank-one terms.
 
-The domains' routine, `minimize`, finds the face. While that face stands, the inverse of the Hessian on it
-is updated instead, at O(d²) a step, and each step is accepted only if it is feasible and its multipliers
-have the right signs. `minimize` runs again every so often regardless, which wipes out rounding.
+The domains' routine, `minimize`, finds the face. From then on the inverse of the Hessian on that face is
+updated, at O(d²) for a step or for a bound that comes or goes, and a point is accepted only if it is feasible
+and its multipliers have the right signs. Anything else goes back to `minimize`, as does a step every so often,
+which wipes out rounding.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
-from cvx_expconcave.arrays import EPS, Array, compiled
-from cvx_expconcave.domains.active_set import Face, Geometry, eliminate, minimize
+from cvx_expconcave.arrays import EPS, Array
+from cvx_expconcave.domains.active_set import Face, Geometry, minimize
 from cvx_expconcave.online.callbacks import call
-from cvx_expconcave.online.dense import add_outer, dot, multiply
+from cvx_expconcave.online.chart import CHURN, LIFE, LOOSE, RANK, WHOLE, Chart, draw, extend, fix, free, restrict
+from cvx_expconcave.online.dense import add_outer, dot, inner_kernel, multiply, outer_kernel
 
-_LIFETIME = 1000  # steps that one inverse serves, beyond 10 for each column
 _LARGEST_UPDATE = 1e3  # an update that shrinks the inverse by more would cancel too many digits
-_LEAST_PIVOT = 1e-9  # relative to the diagonal; below it an explicit inverse is too coarse
-_BALL_ROUNDS = 100
+_BALL_ROUNDS = 150
+_OPTIMAL, _STUCK = -1, -2
 
-# The entries of `Chart.numbers`.
-LIFE, LOOSE, RANK, SHIFT, CHURN = range(5)
 # The rows of the work space.
-_REDUCED, _IMAGE, _STEP, _PULL, _TRIAL, _SLOPE, _PRICES = range(7)
+_REDUCED, _IMAGE, _STEP, _PULL, _TRIAL = range(5)
 
 
-class Chart(NamedTuple):
-    """Coordinates on a face: loose entries move freely, and a basic entry for each active row follows."""
-
-    inverse: Array  # of the Hessian, shifted by a ball's multiplier, in the loose entries
-    table: Array  # for each basic entry, how it follows the loose ones, and then its part in each row's price
-    order: Array  # the loose entries, then the basic ones
-    numbers: Array
+def work_space(size: int) -> Array:
+    return np.empty((5, size))
 
 
-def new_chart(geometry: Geometry) -> Chart:
-    size, rows = len(geometry.lower), len(geometry.b) + 1
-    table = np.zeros((min(rows, size), size + 1 + rows))
-    return Chart(np.zeros((size, size)), table, np.zeros(size, np.int64), np.zeros(5))
+@inner_kernel
+def _solve(chart: Chart, gradient: Array, factor: float, move: Array, work: Array) -> None:
+    restrict(chart, gradient, work[_REDUCED])
+    multiply(chart.inverse, work[_REDUCED], work[_IMAGE], chart.counts[LOOSE])
+    extend(chart, work[_IMAGE], factor, move)
 
 
-@compiled()
-def work_space(face: Face) -> Array:
-    return np.zeros((7, max(len(face.point), len(face.multipliers))))
-
-
-@compiled()
-def _reduce(chart: Chart, vector: Array, reduced: Array) -> None:
-    """A gradient in the loose entries."""
-    loose = int(chart.numbers[LOOSE])
-    for a in range(loose):
-        reduced[a] = vector[chart.order[a]]
-    for r in range(int(chart.numbers[RANK])):
-        entry = vector[chart.order[loose + r]]
-        for a in range(loose):
-            reduced[a] -= chart.table[r, a] * entry
-
-
-@compiled()
-def _expand(chart: Chart, reduced: Array, factor: float, move: Array) -> None:
-    """A move of the loose entries, times a factor, in all entries."""
-    loose = int(chart.numbers[LOOSE])
-    for j in range(len(chart.order)):
-        move[j] = 0.0
-    for a in range(loose):
-        move[chart.order[a]] = factor * reduced[a]
-    for r in range(int(chart.numbers[RANK])):
-        move[chart.order[loose + r]] = -factor * dot(chart.table[r], reduced, loose)
-
-
-@compiled()
-def _draw_chart(H: Array, shift: float, geometry: Geometry, face: Face, chart: Chart, work: Array) -> None:
-    size, rows = len(H), np.flatnonzero(face.active)
-    table, scale = np.zeros((len(rows), size + 1 + len(face.active))), np.empty(size)
-    for k, r in enumerate(rows):
-        for j in range(size):
-            if not face.fixed[j]:
-                table[k, j] = geometry.A[r, j] if r < len(geometry.b) else face.sign[j]
-        table[k, size + 1 + r] = 1.0
-    for j in range(size):
-        scale[j] = 0.0 if face.fixed[j] else 1 / np.sqrt(H[j, j] + shift)
-    pivots = eliminate(table, scale)
-    for pivot in pivots:
-        if pivot >= 0:
-            scale[pivot] = 0.0
-    loose, rank, order, inverse = 0, 0, chart.order, chart.inverse
-    for j in range(size):
-        if scale[j] > 0:
-            order[loose] = j
-            loose += 1
-    for k, pivot in enumerate(pivots):
-        if pivot >= 0:
-            order[loose + rank] = pivot
-            for a in range(table.shape[1]):
-                chart.table[rank, a] = table[k, order[a] if a < loose else a]
-            rank += 1
-    chart.numbers[LOOSE], chart.numbers[RANK], chart.numbers[SHIFT] = loose, rank, shift
-
-    column, reduced = work[_PULL], work[_REDUCED]
-    for a in range(loose):
-        for j in range(size):
-            column[j] = H[order[a], j]
-        column[order[a]] += shift
-        for r in range(rank):
-            basic, factor = order[loose + r], chart.table[r, a]
-            for j in range(size):
-                column[j] -= factor * H[basic, j]
-            column[basic] -= factor * shift
-        _reduce(chart, column, reduced)
-        for c in range(loose):
-            inverse[a, c] = -reduced[c]
-    for a in range(loose):  # sweeping each entry of −H in turn leaves the inverse of H
-        pivot = inverse[a, a]
-        if not -pivot * scale[order[a]] ** 2 > _LEAST_PIVOT:
-            return
-        for c in range(loose):
-            column[c] = inverse[a, c]
-        add_outer(inverse, column, -1 / pivot, loose)
-        for c in range(loose):
-            inverse[a, c] = inverse[c, a] = column[c] / pivot
-        inverse[a, a] = -1 / pivot
-    chart.numbers[LIFE] = _LIFETIME + 10 * size
-
-
-@compiled()
-def _meet_ball(w: Array, radius: float, last: float, chart: Chart, work: Array) -> float:
+@inner_kernel
+def _meet_ball(w: Array, radius: float, chart: Chart, work: Array) -> float:
     """Bend the step so that it respects the L2 ball. Returns the ball's multiplier, or NaN.
 
-    With P the inverse and δ the multiplier less the chart's shift, the new point is v = u − δPv. Each round
-    applies that map, with the δ that lands on the sphere. It contracts when δP is small.
+    With u the end of the step, P the inverse and δ the multiplier less the chart's shift, the new point is
+    v = u − δPv. Each round applies that map, with the δ that lands on the sphere. It contracts if δP is small.
     """
-    size, loose, shift = len(w), int(chart.numbers[LOOSE]), chart.numbers[SHIFT]
-    step, pull, trial, reduced, image = work[_STEP], work[_PULL], work[_TRIAL], work[_REDUCED], work[_IMAGE]
-    if last != shift:
-        _reduce(chart, w, reduced)
-        multiply(chart.inverse, reduced, image, loose)
-        _expand(chart, image, last - shift, pull)
-        for j in range(size):
-            step[j] += pull[j]
+    size, shift, step, pull, trial = len(w), chart.shift[0], work[_STEP], work[_PULL], work[_TRIAL]
     excess = -(radius**2)
     for j in range(size):
         trial[j] = w[j] + step[j]
-        excess += trial[j] ** 2
+        excess += trial[j] * trial[j]
     if excess <= 0 and shift == 0:
         return 0.0
     change = np.inf
     for _ in range(_BALL_ROUNDS):
-        _reduce(chart, trial, reduced)
-        multiply(chart.inverse, reduced, image, loose)
-        _expand(chart, image, 1.0, pull)
+        _solve(chart, trial, 1.0, pull, work)
         along, square = 0.0, 0.0
         for j in range(size):
             along += (w[j] + step[j]) * pull[j]
-            square += pull[j] ** 2
-        root = excess / (along + np.sqrt(along**2 - square * excess))
+            square += pull[j] * pull[j]
+        root = excess / (along + np.sqrt(along * along - square * excess))
         delta = -shift if root < -shift else root
         before, change = change, 0.0
         for j in range(size):
             entry = w[j] + step[j] - delta * pull[j]
             change += (entry - trial[j]) ** 2
             trial[j] = entry
-        if not change < 0.6 * before:
+        if not change < 0.7 * before:
             break
         if change <= (16 * EPS * radius) ** 2:
             for j in range(size):
@@ -169,123 +70,140 @@ def _meet_ball(w: Array, radius: float, last: float, chart: Chart, work: Array) 
     return np.nan
 
 
-@compiled()
-def _is_feasible(geometry: Geometry, face: Face, step: Array) -> bool:
-    w, outside, total = face.point, False, 0.0
+@inner_kernel
+def _shorten(geometry: Geometry, face: Face, step: Array, end: Array) -> int:
+    """Cut the step at the first bound, and find where it ends. Returns the entry that meets it, or −1."""
+    w, lower, upper, outside = face.point, geometry.lower, geometry.upper, face.active[-1]
     for j in range(len(w)):
-        entry = w[j] + step[j]
-        outside |= not (geometry.lower[j] <= entry) & (entry <= geometry.upper[j])
-        total += abs(entry)
-    if outside or not total < np.inf:
-        return False
-    if face.active[-1]:
+        end[j] = w[j] + step[j]
+        outside |= (end[j] < lower[j]) | (end[j] > upper[j])
+    length, blocker, place = 1.0, -1, 0.0
+    for j in range(len(w) if outside else 0):
+        limit = min(max(end[j], lower[j]), upper[j])
+        if face.active[-1] and limit * face.sign[j] < 0:
+            limit = 0.0
+        if limit != end[j] and (limit - w[j]) / step[j] <= length:
+            length, blocker, place = (limit - w[j]) / step[j], j, limit
+    if blocker >= 0:
         for j in range(len(w)):
-            if (w[j] + step[j]) * face.sign[j] < 0:
-                return False
-    elif total > geometry.l1_radius:
-        return False
+            step[j] *= length
+            end[j] = min(max(w[j] + step[j], lower[j]), upper[j])
+        end[blocker] = place
+    return blocker
+
+
+@inner_kernel
+def _meets_rows(geometry: Geometry, face: Face, end: Array) -> bool:
+    total = 0.0
+    for j in range(len(end)):
+        total += abs(end[j])
     for r in range(geometry.equalities, len(geometry.b)):
-        if not face.active[r]:
-            total = 0.0
-            for j in range(len(w)):
-                total += geometry.A[r, j] * (w[j] + step[j])
-            if total > geometry.b[r]:
-                return False
-    return True
+        if not face.active[r] and dot(geometry.A[r], end, len(end)) > geometry.b[r]:
+            return False
+    return total < np.inf and (face.active[-1] or total <= geometry.l1_radius)
 
 
-@compiled()
-def _is_optimal(ball: float, geometry: Geometry, face: Face, chart: Chart, work: Array) -> bool:
-    """Whether every multiplier at the end of the step has its right sign."""
-    w, slope, prices, force = face.point, work[_SLOPE], work[_PRICES], work[_PULL]
-    size, rows, loose = len(w), len(geometry.b), int(chart.numbers[LOOSE])
+@inner_kernel
+def _release(slope: Array, geometry: Geometry, face: Face, chart: Chart, force: Array) -> int:
+    """Let go of the fixed entry whose multiplier is most wrong, and return it. A wrong row is `_STUCK`."""
+    w, size, rows, prices = face.point, len(slope), len(geometry.b), face.multipliers
     for j in range(size):
-        force[j] = slope[j] + ball * (w[j] + work[_STEP, j])
+        force[j] = slope[j] + prices[-1] * w[j]
     for r in range(rows + 1):
         prices[r] = 0.0
-        if face.active[r]:
-            for k in range(int(chart.numbers[RANK])):
-                prices[r] -= chart.table[k, size + 1 + r] * force[chart.order[loose + k]]
-            if r >= geometry.equalities and prices[r] < 0:
-                return False
+        for k in range(chart.counts[RANK] if face.active[r] else 0):
+            prices[r] -= chart.table[k, size + r] * force[chart.order[1, k]]
+        if r >= geometry.equalities and prices[r] < 0:
+            return _STUCK
     for r in range(rows):
-        if face.active[r]:
-            for j in range(size):
-                force[j] += prices[r] * geometry.A[r, j]
-    wrong, l1 = False, prices[rows]
+        price = prices[r]
+        for j in range(size if face.active[r] else 0):
+            force[j] += price * geometry.A[r, j]
+    best, most, side, l1 = _OPTIMAL, 0.0, 0.0, prices[rows]
     for j in range(size):
-        rises = (w[j] < geometry.upper[j]) & (force[j] + (l1 if w[j] >= 0 else -l1) < 0)
-        falls = (w[j] > geometry.lower[j]) & (force[j] - (l1 if w[j] <= 0 else -l1) > 0)
-        wrong |= face.fixed[j] & (rises | falls)
-    return not wrong
+        up = -force[j] - (l1 if w[j] >= 0 else -l1) if w[j] < geometry.upper[j] else 0.0
+        down = force[j] - (l1 if w[j] <= 0 else -l1) if w[j] > geometry.lower[j] else 0.0
+        if face.fixed[j] & (max(up, down) > most):
+            best, most, side = j, max(up, down), w[j] if w[j] != 0 else up - down
+    if best >= 0:
+        face.fixed[best], face.sign[best] = False, 1.0 if side > 0 else -1.0
+    return best
 
 
-@compiled()
+@inner_kernel
 def _glide(
     H: Array, slope: Array, x: Array, weight: float, force: float, leader: bool,
     geometry: Geometry, face: Face, chart: Chart, work: Array,
 ) -> bool:  # fmt: skip
-    """Take the step on the present face, if it is the exact one."""
-    w, size, loose = face.point, len(x), int(chart.numbers[LOOSE])
-    reduced, image, step, after = work[_REDUCED], work[_IMAGE], work[_STEP], work[_SLOPE]
-    _reduce(chart, x, reduced)
+    """Move towards the minimiser within the chart, keeping the slope in step. Returns whether it got there."""
+    w, size, loose = face.point, len(x), chart.counts[LOOSE]
+    reduced, image, step, end = work[_REDUCED], work[_IMAGE], work[_STEP], work[_TRIAL]
+    restrict(chart, x, reduced)
     multiply(chart.inverse, reduced, image, loose)
     growth = 1 + weight * dot(reduced, image, loose)
     if not 1 <= growth <= _LARGEST_UPDATE:
         return False
     if weight != 0:
         add_outer(chart.inverse, image, -weight / growth, loose)
-    _expand(chart, image, -force / growth, step)
-    ball = 0.0
-    if geometry.l2_radius < np.inf:
-        ball = _meet_ball(w, geometry.l2_radius, face.multipliers[-1] * leader, chart, work)
-    if not (ball >= 0 and _is_feasible(geometry, face, step)):
-        return False
-    if leader or loose + geometry.equalities != size or chart.numbers[RANK] != geometry.equalities:
-        for j in range(size):
-            after[j] = slope[j]
-        for a in range(loose + int(chart.numbers[RANK])):
-            entry = chart.order[a]
-            move = step[entry]
+    for turn in range(size + 4):
+        if leader or turn:
             for j in range(size):
-                after[j] += move * H[entry, j]
-        if not _is_optimal(ball, geometry, face, chart, work):
+                end[j] = slope[j] + chart.shift[0] * w[j]
+            _solve(chart, end, -1.0, step, work)
+        else:
+            extend(chart, image, -force / growth, step)
+        ball = _meet_ball(w, geometry.l2_radius, chart, work) if geometry.l2_radius < np.inf else 0.0
+        blocker = _shorten(geometry, face, step, end)
+        if not (ball >= 0 and _meets_rows(geometry, face, end)):
             return False
+        face.multipliers[-1] = ball
         for j in range(size):
-            slope[j] = after[j]
+            w[j] = end[j]
+        if blocker < 0 and chart.counts[LOOSE] == size and not leader:
+            return True
+        if chart.counts[WHOLE] or 2 * chart.counts[LOOSE] > size:
+            multiply(H, step, image, size)
+            for j in range(size):
+                slope[j] += image[j]
+        else:
+            for a in range(chart.counts[LOOSE] + chart.counts[RANK]):
+                entry = chart.order[0, a] if a < chart.counts[LOOSE] else chart.order[1, a - chart.counts[LOOSE]]
+                length = step[entry]
+                for j in range(size):
+                    slope[j] += length * H[entry, j]
+        if blocker >= 0:
+            face.fixed[blocker] = True
+            if not fix(chart, blocker, reduced):
+                return False
+        else:
+            entry = _release(slope, geometry, face, chart, end)
+            if entry < 0 or not free(H, geometry, face, chart, entry, reduced, image):
+                return entry == _OPTIMAL
+        chart.counts[LIFE] -= 1
+    return False
+
+
+@outer_kernel
+def _jump(H: Array, slope: Array, leader: bool, geometry: Geometry, face: Face, chart: Chart, conic: int) -> bool:
+    """Finish the step by the domain's own routine, and chart the face unless charts have not been lasting."""
+    w, size, center, step = face.point, len(slope), face.point.copy(), np.empty(len(slope))
     for j in range(size):
-        w[j] += step[j]
-    face.multipliers[-1] = ball
-    return True
-
-
-@compiled()
-def _jump(
-    H: Array, slope: Array, leader: bool, geometry: Geometry, face: Face, chart: Chart, work: Array, conic: int
-) -> bool:  # fmt: skip
-    """Take the step by the domain's own routine, and chart the face unless faces have not been lasting."""
-    w, size = face.point, len(slope)
-    center, fixed, active = w.copy(), face.fixed.copy(), face.active.copy()
+        if w[j] != 0:
+            face.sign[j] = np.sign(w[j])
     if not (call(conic, 0.0, 0.0) == 0 if conic else minimize(H, slope, center, geometry, face)):
         return False
-    step, image, changed = work[_STEP], work[_IMAGE], False
     for j in range(size):
         step[j] = w[j] - center[j]
-        changed |= fixed[j] != face.fixed[j]
-    for r in range(len(active)):
-        changed |= active[r] != face.active[r]
-    if leader:
-        multiply(H, step, image, size)
-        for j in range(size):
-            slope[j] += image[j]
-    chart.numbers[LIFE] = 0
-    chart.numbers[CHURN] += 0.1 * changed
-    if not conic and chart.numbers[CHURN] < 0.6:
-        _draw_chart(H, face.multipliers[-1] * leader, geometry, face, chart, work)
-    return np.isfinite(dot(step, step, size))
+    for j in range(size):
+        slope[j] += dot(H[j], step, size)
+    chart.counts[LIFE] = 0
+    if not conic and chart.counts[CHURN] < 40:
+        chart.counts[CHURN] += 4
+        draw(H, face.multipliers[-1] if leader else 0.0, geometry, face, chart)
+    return np.isfinite(dot(slope, step, size))
 
 
-@compiled()
+@inner_kernel
 def move(
     H: Array, slope: Array, x: Array, weight: float, force: float, leader: bool,
     geometry: Geometry, face: Face, chart: Chart, work: Array, conic: int,
@@ -300,8 +218,9 @@ def move(
         add_outer(H, x, weight, len(x))
     for j in range(len(x)):
         slope[j] = (slope[j] if leader else 0.0) + force * x[j]
-    chart.numbers[CHURN] *= 0.9
-    chart.numbers[LIFE] -= 1
-    if chart.numbers[LIFE] >= 0 and _glide(H, slope, x, weight, force, leader, geometry, face, chart, work):
+    chart.counts[CHURN] = max(chart.counts[CHURN] - 1, 0)
+    chart.counts[LIFE] -= 1
+    if chart.counts[LIFE] >= 0 and _glide(H, slope, x, weight, force, leader, geometry, face, chart, work):
+        chart.counts[CHURN] = max(chart.counts[CHURN] - 3, 0)
         return True
-    return _jump(H, slope, leader, geometry, face, chart, work, conic)
+    return _jump(H, slope, leader, geometry, face, chart, conic)

@@ -13,7 +13,8 @@ from cvx_expconcave.domains.region import Position, Region
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.online.callbacks import Callbacks
 from cvx_expconcave.online.learner import Learner
-from cvx_expconcave.online.projection import Chart, new_chart
+from cvx_expconcave.online.chart import Chart, new_chart
+from cvx_expconcave.online.projection import work_space
 from cvx_expconcave.online.quadratic_steps import SLOPE, SMOOTHING, Rule, take_steps
 
 MOST_COLUMNS = 5000
@@ -74,7 +75,7 @@ class QuadraticLearner(Learner):
         conic = callbacks.address(project) if state.warm else 0
         done = take_steps(
             state.rule, state.matrix, state.vectors, state.sums, state.geometry, state.face, state.chart,
-            *callbacks.derivatives(self.loss), conic, X, y, played, record,
+            work_space(region.size),            *callbacks.derivatives(self.loss), conic, X, y, played, record,
         )  # fmt: skip
         callbacks.check()
         return done

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array, compiled
+from cvx_expconcave.arrays import Array
 from cvx_expconcave.domains.active_set import Face, Geometry
 from cvx_expconcave.online.callbacks import call
-from cvx_expconcave.online.dense import dot
+from cvx_expconcave.online.dense import dot, inner_kernel, outer_kernel
 from cvx_expconcave.online.learner import PREDICTION, STEP_SIZE
-from cvx_expconcave.online.projection import LIFE, Chart, move, work_space
+from cvx_expconcave.online.chart import LIFE, Chart
+from cvx_expconcave.online.projection import move
 
 # The rows of `vectors`.
 SLOPE, SMOOTHING, DIAGONAL, SQUARES, COUNTS = range(5)
@@ -29,7 +30,7 @@ class Rule(NamedTuple):
     forward: bool = False  # add xxᵀ before playing, as if the target were 0
 
 
-@compiled()
+@outer_kernel
 def _retune(matrix: Array, vectors: Array, sums: Array) -> None:
     size, rows = len(matrix), sums[_ROWS]
     typical = vectors[SQUARES].sum() / vectors[COUNTS].sum()
@@ -41,12 +42,12 @@ def _retune(matrix: Array, vectors: Array, sums: Array) -> None:
         matrix[j, j] = vectors[SMOOTHING, j] + vectors[DIAGONAL, j]
 
 
-@compiled()
+@inner_kernel
 def take_steps(
-    rule: Rule, matrix: Array, vectors: Array, sums: Array, geometry: Geometry, face: Face, chart: Chart,
+    rule: Rule, matrix: Array, vectors: Array, sums: Array, geometry: Geometry, face: Face, chart: Chart, work: Array,
     slope_at: int, curvature_at: int, conic: int, X: Array, y: Array, played: Array, record: Array,
 ) -> int:  # fmt: skip
-    w, size, work, slope = face.point, len(matrix), work_space(face), vectors[SLOPE]
+    w, size, slope = face.point, len(matrix), vectors[SLOPE]
     adapts_step = np.isnan(rule.step_size)
     for t in range(len(X)):
         x = X[t]
@@ -73,7 +74,7 @@ def take_steps(
                     vectors[COUNTS, j] += x[j] != 0
                 if int(sums[_ROWS]) & int(sums[_ROWS] - 1) == 0:
                     _retune(matrix, vectors, sums)
-                    chart.numbers[LIFE] = 0
+                    chart.counts[LIFE] = 0
                 for j in range(size):
                     vectors[DIAGONAL, j] += weight * x[j] ** 2
         step_size = 2 * sums[_WEIGHT] / sums[_CURVATURE] if adapts_step else rule.step_size
