@@ -144,6 +144,20 @@ def test_a_chosen_strength_gives_the_plain_fit_at_that_strength(kind):
     assert plain.path_ is None and model.path_.risks.min() == pytest.approx(plain.leave_one_out().risk)
 
 
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_an_estimator_is_audited_at_its_chosen_strength(kind):
+    data, y = X.iloc[::6, :4], Y[::6]
+    domain = ce.NonNegative() & ce.L2Ball(3)
+    model = kind(domain, strength=[2, 20], fit_intercept=False).fit(data, y)
+    problem = ce.ERM(model.fit_.problem.loss, data, y, domain=domain, regularizer=ce.Ridge(model.strength_))
+    report, stability = ce.audit(model), problem.solve().leave_one_out().stability.mean()
+    assert report.ok and report["sharp_stability"].verdict == "holds"
+    assert report["sharp_stability"].lhs == pytest.approx(stability, rel=1e-5)
+    assert ce.audit(clone(model).set_params(fit_intercept=True).fit(data, y)).ok
+    with pytest.raises(ce.DataError, match="fitted estimator"):
+        ce.audit(kind())
+
+
 def test_a_failed_fit_keeps_the_last_one_and_a_new_fit_forgets_its_names():
     model = ConstrainedRidge().fit(X, Y)
     expected = model.predict(X)
