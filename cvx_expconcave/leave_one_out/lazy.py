@@ -21,10 +21,9 @@ from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import ConvergenceError, DataError
 from cvx_expconcave.leave_one_out.iteration import Folds
 from cvx_expconcave.leave_one_out.lazy_result import LazyLeaveOneOut, Overview
-from cvx_expconcave.leave_one_out.local_model import local_model
 from cvx_expconcave.leave_one_out.plan import Stage, stages
 from cvx_expconcave.leave_one_out.result import LeaveOneOut, assemble
-from cvx_expconcave.leave_one_out.stages import open_folds, run_stages, solve_folds
+from cvx_expconcave.leave_one_out.stages import guiding_model, open_folds, run_stages, solve_folds
 from cvx_expconcave.objective import Objective
 
 FEW_ROWS = 4096  # planning would sample every one of them, and most of their folds are hard
@@ -51,7 +50,7 @@ def lazy_leave_one_out(
     near = objective
     if rows.count <= FEW_ROWS:
         near = replace(objective, rows=MemoryRows(*rows.take(slice(None))[:3], rows.column_norms))
-    model = local_model(near, region, solution)
+    model = guiding_model(near, region, solution, rows.count)
     plan = iter(()) if model is None else stages(model, near.rows, None)
     first: list[Stage] = list(itertools.islice(plan, 1))
 

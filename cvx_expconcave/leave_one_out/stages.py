@@ -11,7 +11,8 @@ from cvx_expconcave.data.labels import quoted
 from cvx_expconcave.data.rows import Block, MemoryRows
 from cvx_expconcave.display import Progress
 from cvx_expconcave.domains.region import Region
-from cvx_expconcave.engines.choice import solve
+from cvx_expconcave.engines.choice import solve, with_hessian
+from cvx_expconcave.engines.matrix_free_row_space import row_space
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import ConvergenceError, DataError, NoMinimizerError
 from cvx_expconcave.leave_one_out.iteration import Folds, settle
@@ -45,10 +46,21 @@ def leave_one_out(
             f"above the limit of {8e-9 * MOST_ENTRIES:g} GB; ask for fewer with leave_one_out(rows=...)"
         )
     own = rows.take(slice(None) if positions is None else positions)
-    model = local_model(objective, region, solution) if count else None
-    plan = () if model is None else stages(model, rows, positions)
-    folds = solve_folds(objective, region, solution, row_labels, own, model, plan)
+    if space := row_space(objective, region, count):  # the same folds, in as many columns as rows
+        small = leave_one_out(space.objective, space.region, space.solution, row_labels, positions)
+        folds = Folds(*space.lift(small.points, small.error_bounds))
+        with Progress(count, "leave-one-out") as progress:
+            refit_open(objective, region, solution, row_labels, own.position, folds, progress)
+    else:
+        model = guiding_model(objective, region, solution, count)
+        plan = () if model is None else stages(model, rows, positions)
+        folds = solve_folds(objective, region, solution, row_labels, own, model, plan)
     return assemble(objective, solution, fetched_labels(row_labels, own.position), positions, folds)
+
+
+def guiding_model(objective: Objective, region: Region, solution: Solution, count: int) -> LocalModel | None:
+    """None where this many folds are best refitted one by one."""
+    return local_model(objective, region, with_hessian(objective, region, solution, count)) if count else None
 
 
 def solve_folds(
