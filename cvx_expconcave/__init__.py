@@ -1,47 +1,45 @@
 """Certified learning with exp-concave losses on any convex domain."""
 
 from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from cvx_expconcave.domains import (
-    Box,
-    Constraints,
-    Domain,
-    Groups,
-    L1Ball,
-    L2Ball,
-    NonNegative,
-    Polyhedron,
-    Reals,
-    Simplex,
-)
-from cvx_expconcave.erm import ERM, Fit
-from cvx_expconcave.errors import (
-    ConvergenceError,
-    DataError,
-    ExpConcaveError,
-    InfeasibleDomainError,
-    NoMinimizerError,
-)
-from cvx_expconcave.leave_one_out import LeaveOneOut
-from cvx_expconcave.losses import CustomLoss, Logistic, Loss, Poisson, PortfolioLog, Squared, SquaredHinge
-from cvx_expconcave.regularizers import Regularizer, Ridge
+if TYPE_CHECKING:
+    from cvx_expconcave.auditor.entry import audit
+    from cvx_expconcave.auditor.losses import audit_loss
+    from cvx_expconcave.auditor.minimizers import audit_minimizers
+    from cvx_expconcave.auditor.report import Check, Report
+    from cvx_expconcave.constants import Constants
+    from cvx_expconcave.domains import (
+        Box,
+        Constraints,
+        Domain,
+        Groups,
+        L1Ball,
+        L2Ball,
+        NonNegative,
+        Polyhedron,
+        Reals,
+        Simplex,
+    )
+    from cvx_expconcave.erm import ERM, Fit
+    from cvx_expconcave.errors import (
+        ConvergenceError,
+        DataError,
+        ExpConcaveError,
+        InfeasibleDomainError,
+        NoMinimizerError,
+    )
+    from cvx_expconcave.leave_one_out import LeaveOneOut
+    from cvx_expconcave.losses import CustomLoss, Logistic, Loss, Poisson, PortfolioLog, Squared, SquaredHinge
+    from cvx_expconcave.regularizers import Regularizer, Ridge
 
 __version__ = "0.1.0"
-
-_ON_DEMAND = ("bounds", "datasets", "estimators", "online", "portfolio", "studies")
-
-
-def __getattr__(name: str) -> ModuleType:
-    """Subpackages load on first use, since some bring in pandas or scikit-learn."""
-    if name in _ON_DEMAND:
-        return import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
 
 __all__ = [
     "ERM",
     "Box",
+    "Check",
+    "Constants",
     "Constraints",
     "ConvergenceError",
     "CustomLoss",
@@ -63,8 +61,42 @@ __all__ = [
     "PortfolioLog",
     "Reals",
     "Regularizer",
+    "Report",
     "Ridge",
     "Simplex",
     "Squared",
     "SquaredHinge",
+    "audit",
+    "audit_loss",
+    "audit_minimizers",
 ]
+
+_SUBPACKAGES = "bounds", "datasets", "estimators", "inference", "online", "portfolio", "studies"
+# Where the names live, from the cheapest import to the dearest.
+_HOMES = (
+    "errors",
+    "regularizers",
+    "losses",
+    "domains",
+    "erm",
+    "constants",
+    "auditor.report",
+    "auditor.entry",
+    "auditor.losses",
+    "auditor.minimizers",
+)
+
+
+def __getattr__(name: str) -> Any:
+    """Everything loads on first use, so that the command starts at once and pandas waits until needed."""
+    if name in _SUBPACKAGES:
+        return import_module(f"{__name__}.{name}")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    homes = (import_module(f"{__name__}.{home}") for home in _HOMES)
+    globals()[name] = found = next(getattr(home, name) for home in homes if hasattr(home, name))
+    return found
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]

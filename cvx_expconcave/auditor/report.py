@@ -42,7 +42,8 @@ class Check(Result):
         searched: Whether a claim about all points was only searched for a violation, not proved.
         probability: For a statement that holds only with some probability, that probability.
         note: The premise that fails, where the verdict is "not applicable"; or a remark.
-        by_row: Both sides for each row, where there are any.
+        by_row: Both sides by row: for all of up to 5,000 rows, else for an even sample and the worst.
+        witness: For a search, the point where it came nearest to a violation, or found one.
 
     >>> Check.compare("example", 1.0, 4.0).verdict, Check.compare("example", 1.0, 0.9, doubt=0.2).verdict
     ('holds', 'undecided')
@@ -60,6 +61,7 @@ class Check(Result):
     probability: float | None = None
     note: str = ""
     by_row: Sides | None = None
+    witness: Mapping[str, Any] | None = None
 
     @classmethod
     def compare(cls, name: str, lhs: float, rhs: float, doubt: float = 0.0, **details: Any) -> "Check":

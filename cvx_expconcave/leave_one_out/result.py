@@ -1,24 +1,28 @@
 """The leave-one-out refits, by row."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array, frozen, row_dots, row_norms
-from cvx_expconcave.data.labels import label_index
+from cvx_expconcave.arrays import Array, Matrix, frozen, row_dots, row_norms
+from cvx_expconcave.data.dataset import labels_at
+from cvx_expconcave.data.rows import Block, Rows, Summary
 from cvx_expconcave.display import table
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.leave_one_out.iteration import Folds
 from cvx_expconcave.objective import Objective
+from cvx_expconcave.plots import axes, literal
 from cvx_expconcave.results import Result
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS_SHOWN = 5
+_ROWS_DRAWN = 2_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,7 +81,7 @@ class LeaveOneOut(Result):
         """The figures by row label or, with `weights`, each fold's weights by column name."""
         import pandas as pd
 
-        index = label_index(self.row_labels)[self.rows]
+        index = labels_at(self.row_labels, self.rows)
         if weights:
             names = [*self.columns, "(intercept)"][: len(self.center)]
             return pd.DataFrame(self.points, index, names, copy=True)
@@ -85,6 +89,39 @@ class LeaveOneOut(Result):
         return pd.DataFrame(
             dict(zip(("prediction", "loss", "stability", "shift", "error_bound"), figures)), index
         )
+
+    def reduce(
+        self,
+        rows: Rows,
+        summarise: Callable[[Block, "LeaveOneOut"], Summary],
+        combine: Callable[[Any, Any], Any] = operator.add,
+    ) -> Summary:
+        """Summarise the problem's rows beside their folds. Lazy folds do so in chunks, combined in order."""
+        whole = np.array_equal(self.rows, np.arange(rows.count))
+        return summarise(rows.take(slice(None) if whole else self.rows), self)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw how much each row's loss rises when it is left out, and name the most influential rows.
+
+        Of very many rows, the most influential and an even sample of the rest are drawn. Returns the axes.
+        """
+        ax, rows, rise = axes(ax), np.asarray(self.rows), np.asarray(self.stability)
+        order, infinite = np.argsort(-rise, kind="stable"), np.isinf(rise)
+        drawn = np.union1d(order[:_ROWS_DRAWN], np.arange(0, len(rise), 1 + len(rise) // _ROWS_DRAWN))
+        heights = np.where(infinite, 1.15 * rise[~infinite].max(initial=0.0) or 1.0, rise)
+        ax.scatter(rows[drawn], heights[drawn], s=10, alpha=0.7, linewidths=0)
+        if infinite.any():
+            ax.scatter(rows[infinite], heights[infinite], marker="^", color="C3", label="infinite")
+            ax.legend()
+        for k in order[:_ROWS_SHOWN]:
+            name = literal(self.row_labels[int(rows[k])])
+            ax.annotate(name, (rows[k], heights[k]), (4, 2), textcoords="offset points", fontsize="small")
+        ax.set(
+            xlabel="row position",
+            ylabel="held-out loss − fitted loss",
+            title=f"Leave-one-out: risk {self.risk:.4g}",
+        )
+        return ax
 
     def __repr__(self) -> str:
         shown = np.argsort(-self.stability, kind="stable")[:_ROWS_SHOWN]
@@ -99,12 +136,17 @@ class LeaveOneOut(Result):
         )
 
 
+def own_predictions(X: Matrix, points: Array) -> Array:
+    """Each row's prediction by its own point."""
+    return row_dots(X, points) if isinstance(X, np.ndarray) else X.multiply(points).sum(axis=1)
+
+
 def assemble(
     objective: Objective, solution: Solution, row_labels: Sequence[Any], positions: Array | None, folds: Folds
 ) -> LeaveOneOut:
     X, y, weight, rows = objective.rows.take(slice(None) if positions is None else positions)
     points, loss = folds.points, objective.loss
-    predictions = row_dots(X, points) if isinstance(X, np.ndarray) else X.multiply(points).sum(axis=1)
+    predictions = own_predictions(X, points)
     with np.errstate(all="ignore"):
         losses, before = loss.value(predictions, y), loss.value(X @ solution.point, y)
         stability = np.where(

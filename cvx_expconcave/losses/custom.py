@@ -20,6 +20,11 @@ def _scale(z: Array, y: Array) -> Array:
     return np.abs(z) + np.where(y == 0, 0.01, np.abs(y))
 
 
+def _outside(value: Array, low: Array, high: Array) -> Array:
+    """How far a value lies outside an interval. An end that is NaN sets no limit."""
+    return np.fmax(np.fmax(low - value, value - high), 0.0)
+
+
 class CustomLoss(Loss):
     """Any DCP loss of the predictions.
 
@@ -110,6 +115,11 @@ class CustomLoss(Loss):
         noise = 16 * EPS * (np.abs(middle) + np.abs(slope) * (np.abs(z) + np.abs(y)))
         return slope, (left + right - 2 * middle) / step**2, noise / step**2
 
+    @property
+    def margin(self) -> float:
+        """The relative error that the finest grid, or the differences, may leave in a searched constant."""
+        return 1e-8 if self.smooth else 1e-5
+
     def least_alpha(self, low: Array, high: Array, y: Array) -> tuple[Array, Array]:
         """The least φ″/φ′² that a search finds in each finite interval, and where."""
 
@@ -149,8 +159,7 @@ class CustomLoss(Loss):
         slope, smoothness = np.where(
             top < np.inf, [np.maximum(-below, above), self._smoothness(low, high, y)], np.inf
         )
-        # The margins cover what the finest grid, or the differences, may still miss.
-        margin = 1e-8 if self.smooth else 1e-5
+        margin = self.margin
         alpha = np.where(slope < np.inf, self.least_alpha(low, high, y)[0] * (1 - margin), 0.0)
         sigma = generic_sigma(alpha, slope * (high - low))
         return LossConstants(alpha, smoothness * (1 + margin), slope, (top - bottom) * (1 + margin), sigma)
@@ -161,8 +170,8 @@ class CustomLoss(Loss):
 
         self.expression(cp.Variable(len(y)), y)
 
-    def verify_derivatives(self, z: Array, y: Array) -> None:
-        """Raise, with a witness, unless the formulas agree with the expression at these predictions.
+    def mismatches(self, z: Array, y: Array) -> dict[str, tuple[Array, Array]]:
+        """For each formula, how far it is from what the expression implies, and how far it may be.
 
         A convex function's slope lies between its left and right difference quotients, at any step. So a
         right formula never fails, even at a kink.
@@ -170,22 +179,23 @@ class CustomLoss(Loss):
         step = 1e-5 * (np.abs(z) + np.abs(z).mean()) + 1e-9 * np.abs(y) + 1e-12
         with np.errstate(all="ignore"):
             low, middle, high = self.expression_value(z + step * np.array([[-1], [0], [1]]), y)
-            size = np.abs(middle) + np.abs(middle).mean() + np.abs(self.slope(z, y)) * (np.abs(z) + np.abs(y))
+            before, slope, after = (self.slope(z + side * step, y) for side in (-1, 0, 1))
+            size = np.abs(middle) + np.abs(middle).mean() + np.abs(slope) * (np.abs(z) + np.abs(y))
             noise = 1e-14 * (size + 1)
-            self._require("value", np.abs(self.value(z, y) - middle) > 1e3 * noise, z, y)
-            rise = self.slope(z, y) * step
-            self._require("derivative", (rise < middle - low - noise) | (rise > high - middle + noise), z, y)
-            slopes = [self.slope(z + side * step, y) for side in (-1, 1)]
-            bends = np.array([self.curvature(z + side * step, y) for side in (-1, 0, 1)]) * 2 * step
-            slack = 0.05 * np.abs(bends).max(axis=0) + 1e-13 * (np.abs(slopes[0]) + np.abs(y) + 1)
-            change = slopes[1] - slopes[0]
-            wrong = (change < bends.min(axis=0) - slack) | (change > bends.max(axis=0) + slack)
-            self._require("second_derivative", wrong, z, y)
+            bends = np.array([self.curvature(z + side * step, y) for side in (-1, 0, 1)])
+            slack = 0.05 * np.abs(bends).max(axis=0) + 1e-13 * (np.abs(before) + np.abs(y) + 1) / (2 * step)
+            chord = (after - before) / (2 * step)
+            return {
+                "value": (_outside(self.value(z, y), middle, middle), 1e3 * noise),
+                "derivative": (_outside(slope, (middle - low) / step, (high - middle) / step), noise / step),
+                "second_derivative": (_outside(chord, bends.min(axis=0), bends.max(axis=0)), slack),
+            }
 
-    @staticmethod
-    def _require(name: str, wrong: Array, z: Array, y: Array) -> None:
-        if wrong.any():
-            at = int(np.argmax(wrong))
-            raise DataError(
-                f"the loss's {name} does not match its expression at z={z[at]:.6g}, y={y[at]:.6g}"
-            )
+    def verify_derivatives(self, z: Array, y: Array) -> None:
+        """Raise, with a witness, unless the formulas agree with the expression at these predictions."""
+        for name, (miss, allowed) in self.mismatches(z, y).items():
+            if (wrong := miss > allowed).any():
+                at = int(np.argmax(wrong))
+                raise DataError(
+                    f"the loss's {name} does not match its expression at z={z[at]:.6g}, y={y[at]:.6g}"
+                )

@@ -1,0 +1,127 @@
+"""The statements about each fold, and the sums over the folds, in one pass.
+
+With δ = ŵᵢ − ŵ and hⱼ = ∇fⱼ(ŵ): uⱼ = hⱼ·δ, H = λI/σ + Σhⱼhⱼᵀ, aᵢ = hᵢᵀH⁻¹hᵢ and qᵢ = aᵢ/(1 − aᵢ).
+By Sherman–Morrison qᵢ is hᵢᵀHᵢ⁻¹hᵢ, where Hᵢ lacks row i, so no fold needs a factorisation.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, row_dots
+from cvx_expconcave.auditor.gradients import Gram, LocalNorm, tangent
+from cvx_expconcave.auditor.swapped import Screen, Screened
+from cvx_expconcave.auditor.tally import Tally, around, tally
+from cvx_expconcave.constants.hull import FoldBlock
+from cvx_expconcave.engines.solution import ACCEPTED, NEGLIGIBLE
+from cvx_expconcave.losses import Loss
+
+K = (3 + 5**0.5) / 2
+
+
+class Findings(NamedTuple):
+    """The tallies of the statements about each fold, and enclosures of sums."""
+
+    tallies: dict[str, Tally]
+    sums: dict[str, Array]
+    precise: bool
+    screened: Screened | None = None
+
+    def merge(self, other: "Findings") -> "Findings":
+        return Findings(
+            {name: found.merge(other.tallies[name]) for name, found in self.tallies.items()},
+            {name: total + other.sums[name] for name, total in self.sums.items()},
+            self.precise and other.precise,
+            self.screened and other.screened and self.screened.merge(other.screened),
+        )
+
+
+class Curved(NamedTuple):
+    """What the statements that need exp-concavity share."""
+
+    gram: Gram
+    valid: LocalNorm  # with a valid σ, for Lemma 5
+    paper: LocalNorm  # with the σ of Lemmas 6 and 8: the same one, or the printed one
+    sharp: LocalNorm  # with α/K
+    screen: Screen
+    beta: float  # β/λ
+    printed: bool
+
+
+@dataclass(frozen=True)
+class FoldJudge:
+    """Maps a block of folds to its findings. It holds no rows, so it can travel to them."""
+
+    loss: Loss
+    ridge: Array
+    size: float  # ‖ŵ‖
+    error: float  # of ŵ
+    stride: int  # between the rows whose sides are kept
+    curved: Curved | None
+
+    def __call__(self, block: FoldBlock) -> Findings:
+        _, y, weight, position = block.rows
+        pad = np.where(block.regular, block.errors * block.lengths, 0.0)
+        fit = tangent(self.loss, block.fitted, y, weight, self.error * block.lengths)
+        fold = tangent(self.loss, block.held_out, y, weight, pad)
+        stability = around(fold.value - fit.value, fold.value_doubt + fit.value_doubt)
+        precise = block.errors + self.error <= 16 * max(ACCEPTED * self.size, NEGLIGIBLE)
+        sides = {"lemma5_nonnegative": (np.zeros_like(stability), stability)}
+        sums, screened = {"stability": stability.sum(axis=1)}, None
+        kept = slice(None) if block.regular.all() else np.flatnonzero(block.regular)
+        sample = np.flatnonzero(position[kept] % self.stride == 0)
+        if self.curved is not None:
+            change = block.held_out - block.fitted
+            reach = pad + self.error * block.lengths
+            u = around(
+                fit.slope * change, np.abs(fit.slope) * reach + fit.slope_doubt * (np.abs(change) + reach)
+            )
+            more_sides, more_sums = self._curved(self.curved, block, fit.steepness, u, stability)
+            sides, sums = sides | more_sides, sums | more_sums
+            screened = self.curved.screen(block, stability, fold.steepness, precise, self.stride)
+        tallies = {
+            name: tally(lhs[:, kept], rhs[:, kept], position[kept], precise[kept], sample)
+            for name, (lhs, rhs) in sides.items()
+        }
+        return Findings(tallies, sums, bool(precise.all()), screened)
+
+    def _curved(
+        self, curved: Curved, block: FoldBlock, steepness: Array, u: Array, stability: Array
+    ) -> tuple[dict[str, tuple[Array, Array]], dict[str, Array]]:
+        gram, valid, paper, sharp, _, beta, printed = curved
+        moves, errors = block.moves, block.errors + self.error
+        penalty, diagonal = np.array([self.ridge, gram.matrix.diagonal()]) @ np.square(moves).T
+        spread = row_dots(moves @ gram.matrix, moves)
+        rounding = valid.norm.rounding * diagonal
+        others = np.maximum(around(spread - u[1] ** 2, rounding), 0)
+
+        def distance(local: LocalNorm) -> Array:
+            """‖δ‖ in the norm of σHᵢ."""
+            whole = np.sqrt(penalty + local.sigma * (spread + 2 * rounding))
+            doubt = around(0.0, errors * local.stretch + local.wobble * whole)
+            return np.maximum(np.sqrt(penalty + local.sigma * others) + doubt, 0)
+
+        def leverage(local: LocalNorm) -> tuple[Array, Array]:
+            """aᵢ and qᵢ/σ."""
+            squared = (steepness * local.dual(block.rows.X)) ** 2
+            a = np.minimum(local.sigma * squared, 1)
+            return a, squared / (1 - a)
+
+        a, q = leverage(valid)
+        moved, bound = distance(valid) / valid.sigma**0.5, np.sqrt(q) / valid.sigma**0.5
+        sides = {"lemma5_distance": (moved, 2 * bound)}
+        if paper is not valid:
+            a, q = leverage(paper)
+            moved, bound = distance(paper) / paper.sigma**0.5, np.sqrt(q) / paper.sigma**0.5
+        sides["eq9"] = moved, (2 if printed else max(1, paper.sigma / sharp.sigma)) * bound
+        sharp_a, sharp_q = leverage(sharp)
+        sides["sharp_curvature"] = distance(sharp) ** 2, u
+        sides["sharp_leverage"] = u, np.minimum(1 / (K * sharp.sigma), sharp_q)
+        if self.ridge.all():
+            sides["lemma6"] = stability, 6 * (beta if printed else max(beta, 1)) * q
+            sides["sharp_smoothness"] = stability, (1 + beta / 2) * u
+        threshold = 1 / 4 if printed else 1 / 2
+        light = np.where(a[::-1] <= threshold, np.minimum(paper.sigma * q, threshold / (1 - threshold)), 0)
+        sums = {"heavy": a > threshold, "light": light, "dimension": sharp_a}
+        return sides, {name: terms.sum(axis=1) for name, terms in sums.items()}

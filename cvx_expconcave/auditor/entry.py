@@ -1,0 +1,64 @@
+"""`audit`, which takes a fit, a fitted estimator or an online run."""
+
+from numbers import Real
+from typing import Any
+
+from cvx_expconcave.auditor.fits import audit_fit
+from cvx_expconcave.auditor.report import Report
+from cvx_expconcave.data.labels import unknown_name
+from cvx_expconcave.erm import Fit
+from cvx_expconcave.errors import DataError
+from cvx_expconcave.leave_one_out import LeaveOneOut
+
+_CONSTANTS = "auto", "domain", "observed"
+_FORMS = "corrected", "printed"
+
+
+def positive(number: Any, name: str) -> float:
+    if not isinstance(number, Real) or not 0 < float(number) < float("inf"):
+        raise DataError(f"{name} must be a finite number above 0, not {number!r}")
+    return float(number)
+
+
+def audit(
+    fit: Any,
+    constants: str = "auto",
+    form: str = "corrected",
+    *,
+    folds: LeaveOneOut | None = None,
+    sigma: float | None = None,
+) -> Report:
+    """Check each step of Koren and Levy's stability argument on every leave-one-out fold.
+
+    Args:
+        fit: A `Fit` or a fitted estimator. An `online.Run` gets the checks of its own learner.
+        constants: Take α, β, C and σ over the "domain", or over the "observed" folds. "auto" takes the
+            domain where they are finite there.
+        form: "corrected", or "printed" for the statements as published, some of which are false.
+        folds: The result of `fit.leave_one_out()`, if it is at hand. Its points and error bounds are read.
+        sigma: A σ to use in place of the derived one. One that is too large is reported as a violation.
+
+    >>> import cvx_expconcave as ce
+    >>> fit = ce.ERM(ce.Squared(), [[10.0]] * 3, [-1] * 3, domain=ce.Box(0, 0.01)).solve()
+    >>> ce.audit(fit).ok, ce.audit(fit, form="printed")["lemma8_count"]
+    (True, lemma8_count: violated, 3 against 2)
+    """
+    if constants not in _CONSTANTS:
+        raise unknown_name("choice of constants", constants, _CONSTANTS)
+    if form not in _FORMS:
+        raise unknown_name("form", form, _FORMS)
+    subject = getattr(fit, "fit_", fit)
+    if isinstance(subject, Fit):
+        return audit_fit(
+            subject, constants, form == "printed", folds, None if sigma is None else positive(sigma, "sigma")
+        )
+
+    from cvx_expconcave.online import Run
+
+    if not isinstance(subject, Run):
+        raise DataError(f"expected a Fit, a fitted estimator or an online Run, not {type(fit).__name__}")
+    if folds is not None or sigma is not None or constants == "observed":
+        raise DataError('folds, sigma and constants="observed" are for fits, not for online runs')
+    from cvx_expconcave.auditor.online import audit_run
+
+    return audit_run(subject, form=form)

@@ -1,0 +1,183 @@
+"""Koren and Levy's argument, step by step, on one fit and its folds."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cvx_expconcave.arrays import EPS, Array, norm
+from cvx_expconcave.auditor.by_fold import Curved, Findings, FoldJudge, K
+from cvx_expconcave.auditor.gradients import LocalNorm, gradient_gram
+from cvx_expconcave.auditor.report import Check, Report
+from cvx_expconcave.auditor.searches import probe_moves, search_lemma7, search_local_convexity
+from cvx_expconcave.auditor.swapped import Screen, judge_suspects
+from cvx_expconcave.auditor.tally import around, tally
+from cvx_expconcave.constants.hull import Hull, fold_hull, over_folds
+from cvx_expconcave.constants.problem import Constants, Survey, bare_region, survey_domain, survey_hull
+from cvx_expconcave.domains.region import Region
+from cvx_expconcave.erm import Fit
+from cvx_expconcave.errors import DataError
+from cvx_expconcave.leave_one_out import LeaveOneOut
+from cvx_expconcave.objective import Objective
+
+MOST_COLUMNS = 5_000
+_ROWS_KEPT = 5_000  # for `Check.by_row`
+
+STATEMENTS = {
+    "lemma7": "σu²/2 ≤ fᵢ(y) − fᵢ(x) − u, for u = ∇fᵢ(x)·(y − x)",
+    "local_strong_convexity": "(σ/2)‖y − ŵ‖²_Hᵢ ≤ n(F̂ᵢ(y) − F̂ᵢ(ŵ) − ∇F̂ᵢ(ŵ)·(y − ŵ))",
+    "lemma5_distance": "‖ŵᵢ − ŵ‖_Hᵢ ≤ (2/σ)√qᵢ",
+    "lemma5_nonnegative": "0 ≤ Δᵢ",
+    "lemma5_value": "Δᵢ ≤ (2/σ)gᵢᵀ(λI/σ + Σgⱼgⱼᵀ)⁻¹gᵢ, for gⱼ = ∇fⱼ(ŵᵢ)",
+    "eq9": "‖ŵᵢ − ŵ‖_Hᵢ ≤ max(1, Kσ/α)√qᵢ/σ",
+    "lemma6": "Δᵢ ≤ 6·max(β/λ, 1)qᵢ/σ",
+    "lemma8_count": "#{i : aᵢ > ½} ≤ 2d",
+    "lemma8_sum": "Σ{qᵢ : aᵢ ≤ ½} ≤ 2d",
+    "theorem3": "mean Δᵢ ≤ 24·max(β/λ, 1)d/(αn) + 100Cd/n",
+    "sharp_curvature": "(α/K)Σⱼ≠ᵢuⱼ² + λ‖ŵᵢ − ŵ‖² ≤ uᵢ",
+    "sharp_leverage": "uᵢ ≤ min(1, Kbᵢ/(1 − bᵢ))/α",
+    "sharp_smoothness": "Δᵢ ≤ (1 + β/(2λ))uᵢ",
+    "sharp_stability": "mean Δᵢ ≤ (1 + K)(1 + β/(2λ))Σbᵢ/(αn)",
+}
+_AS_PRINTED = {
+    "eq9": "‖ŵᵢ − ŵ‖_Hᵢ ≤ (2/σ)√qᵢ",
+    "lemma6": "Δᵢ ≤ 6(β/λ)qᵢ/σ",
+    "lemma8_count": "#{i : √aᵢ > ½} ≤ 2d",
+    "lemma8_sum": "Σ{qᵢ : √aᵢ ≤ ½} ≤ 2d",
+    "theorem3": "mean Δᵢ ≤ 24(β/λ)d/(αn) + 100Cd/n",
+}
+_MEANS = "theorem3", "sharp_stability"
+_BOUNDS_ON_LOSS = "lemma5_value", "lemma6", "sharp_smoothness", *_MEANS
+_NEED_MODULUS = "lemma6", "sharp_smoothness", *_MEANS
+_SEARCHES = "lemma7", "local_strong_convexity"
+
+
+def audit_fit(fit: Fit, over: str, printed: bool, folds: LeaveOneOut | None, sigma: float | None) -> Report:
+    problem, center = fit.problem, fit.solution.point
+    objective, labels = problem.record, problem.row_labels
+    title = f"Audit of Koren and Levy, {'as printed' if printed else 'corrected'}"
+    title += "" if sigma is None else f", with σ = {sigma:g} as given"
+    statements = STATEMENTS | (_AS_PRINTED if printed else {})
+    if objective.rows.width > MOST_COLUMNS:
+        raise DataError(f"an audit takes at most {MOST_COLUMNS:,} columns, since it factors d × d matrices")
+    if fit.error_bound == np.inf:
+        premise = "the minimiser is not unique"
+        return Report(
+            tuple(Check.not_applicable(name, premise, statement=text) for name, text in statements.items()),
+            title,
+        )
+
+    folds = fit.leave_one_out() if folds is None else _matching(folds, fit)
+    error = fit.error_bound + norm(folds.center - center) + 8 * EPS * norm(center)
+    hull = fold_hull(objective, folds, error, regular_only=True)
+    region = bare_region(objective, problem.region)
+    survey = _choose_constants(objective, region, hull, over)
+    constants, checks = survey.constants, {}
+    with np.errstate(all="ignore"):
+        premises = _failed_premises(objective, survey, hull)
+        curved = (
+            None if "lemma7" in premises else _curvature(objective, constants, hull, error, printed, sigma)
+        )
+        stride = -(-objective.rows.count // _ROWS_KEPT)
+        judge = FoldJudge(objective.loss, objective.ridge, norm(center), error, stride, curved)
+        findings = over_folds(objective, folds, judge, Findings.merge)
+        tallies = findings.tallies
+        if curved is not None:
+            used, moves = curved.paper.sigma, probe_moves(objective, region, survey, hull)
+            checks["lemma7"] = search_lemma7(objective, survey, used, labels, searched=True)
+            checks["local_strong_convexity"] = search_local_convexity(
+                objective, hull.center, moves, used, labels, searched=True
+            )
+            if findings.screened and "lemma5_value" not in premises:
+                tallies["lemma5_value"] = judge_suspects(
+                    objective, hull.center, curved.valid.sigma, findings.screened
+                )
+            for name, sides in _totals(objective, constants, curved, findings.sums).items():
+                if name not in premises:
+                    checks[name] = tally(*sides, precise=findings.precise).check(name)
+    note = f"passes over {_irregular(hull)}" if hull.passed_over else ""
+    checks |= {
+        name: found.check(name, labels, note=note) for name, found in tallies.items() if name not in premises
+    }
+
+    def finished(name: str) -> Check:
+        check = Check.not_applicable(name, premises[name]) if name in premises else checks[name]
+        return replace(
+            check, statement=statements[name], vacuous=name in _BOUNDS_ON_LOSS and check.rhs > constants.C
+        )
+
+    return Report(tuple(map(finished, statements)), title, constants)
+
+
+def _matching(folds: Any, fit: Fit) -> LeaveOneOut:
+    if not isinstance(folds, LeaveOneOut):
+        raise DataError(f"folds must be the result of fit.leave_one_out(), not {type(folds).__name__}")
+    center = fit.solution.point
+    if folds.center.shape != center.shape or not norm(folds.center - center) <= 2 * fit.error_bound:
+        raise DataError("these folds belong to another fit")
+    return folds
+
+
+def _choose_constants(objective: Objective, region: Region, hull: Hull, over: str) -> Survey:
+    if over == "domain" or (over == "auto" and not (objective.intercept or region.unconstrained)):
+        survey = survey_domain(objective, region)
+        if over == "domain" or survey.constants.finite:
+            return survey
+    return survey_hull(objective, hull)
+
+
+def _irregular(hull: Hull) -> str:
+    return (
+        f"{hull.passed_over:,} of the folds, whose held-out loss is infinite or whose minimiser is not unique"
+    )
+
+
+def _failed_premises(objective: Objective, survey: Survey, hull: Hull) -> dict[str, str]:
+    """For each statement that does not apply, the first premise that fails."""
+    constants = survey.constants
+    curved = [name for name in STATEMENTS if name != "lemma5_nonnegative"]
+    sums = "lemma8_count", "lemma8_sum", *_MEANS
+    by_fold = [name for name in STATEMENTS if name not in (*sums, *_SEARCHES)]
+    premises: list[tuple[bool, Any, str]] = [
+        (constants.alpha > 0, curved, f"the loss is not exp-concave over {constants.place}"),
+        (bool(np.isfinite(constants.C)), curved, f"the loss is not bounded over {constants.place}"),
+        (constants.beta < np.inf, curved, f"the loss is not smooth over {constants.place}"),
+        (constants.finite, curved, f"no σ > 0 is valid over {constants.place}"),
+        (objective.regularizer.modulus > 0, _NEED_MODULUS, "the regulariser is not strongly convex"),
+        (not objective.intercept, _NEED_MODULUS, "the regulariser is not strongly convex in the intercept"),
+        (hull.count == survey.weighted_rows, sums, "not every row's fold was given"),
+        (not hull.passed_over, _MEANS, f"the mean takes in {_irregular(hull)}"),
+        (hull.passed_over < hull.count, by_fold, "no fold is unique with a finite held-out loss"),
+    ]
+    return {name: text for holds, names, text in reversed(premises) if not holds for name in names}
+
+
+def _curvature(
+    objective: Objective, constants: Constants, hull: Hull, error: float, printed: bool, sigma: float | None
+) -> Curved:
+    # Where every loss is flat any α and σ will do.
+    alpha, valid_sigma = (value if value < np.inf else 1.0 for value in (constants.alpha, constants.sigma))
+    gram = gradient_gram(objective, hull.center, error)
+    valid = paper = LocalNorm(objective, gram, valid_sigma if sigma is None else sigma)
+    if printed and sigma is None:
+        paper = LocalNorm(objective, gram, 0.5 / max(4 * constants.C, 1 / alpha))
+    beta = constants.beta / objective.regularizer.modulus if objective.regularizer.modulus else np.inf
+    sharp, screen = LocalNorm(objective, gram, alpha / K), Screen(objective, hull, valid.sigma)
+    return Curved(gram, valid, paper, sharp, screen, beta, printed)
+
+
+def _totals(
+    objective: Objective, constants: Constants, curved: Curved, sums: dict[str, Array]
+) -> dict[str, tuple[Array, Array]]:
+    """Both sides of the statements about all the rows together."""
+    n, d, alpha, beta = objective.rows.count, objective.rows.width, K * curved.sharp.sigma, curved.beta
+    published = 24 * (beta if curved.printed else max(beta, 1)) * d / alpha + 100 * constants.C * d
+    return {
+        "lemma8_count": (sums["heavy"].astype(float), around(2.0 * d)),
+        "lemma8_sum": (sums["light"], around(2.0 * d)),
+        "theorem3": (sums["stability"] / n, around(published / n)),
+        "sharp_stability": (
+            sums["stability"] / n,
+            (1 + K) * (1 + beta / 2) * sums["dimension"] / (alpha * n),
+        ),
+    }

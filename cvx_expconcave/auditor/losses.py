@@ -1,0 +1,87 @@
+"""A numerical check of a loss's formulas and of its exp-concavity."""
+
+from typing import Any
+
+import numpy as np
+
+from cvx_expconcave.auditor.entry import positive
+from cvx_expconcave.auditor.report import Check, Report
+from cvx_expconcave.errors import DataError
+from cvx_expconcave.losses import CustomLoss, Loss
+
+_NODES = 257
+_MOST_TARGETS = 256
+_STATEMENTS = {
+    "value": "|value − expression| ≤ rounding",
+    "derivative": "the derivative's distance from the expression's difference quotients ≤ rounding",
+    "second_derivative": "the second derivative's distance from the derivative's difference quotient ≤ 5%",
+}
+
+
+def audit_loss(loss: Loss, low: float, high: float, y: Any = 0.0, *, alpha: float | None = None) -> Report:
+    """Search predictions from `low` to `high` for a wrong formula, or for a lapse in exp-concavity.
+
+    Each check's `witness` has the prediction z and the target y where it fails, or comes nearest to failing.
+
+    Args:
+        y: A target, or several. Of more than 256 distinct ones, an evenly spaced choice is searched.
+        alpha: The α to test. By default the claim is that some α > 0 will do, and `rhs` is the largest.
+
+    >>> import cvxpy as cp
+    >>> import cvx_expconcave as ce
+    >>> huber = ce.CustomLoss(lambda z, y: cp.huber(z - y, 1))
+    >>> check = ce.audit_loss(huber, -3, 0.5)["exp_concavity"]
+    >>> check.verdict, check.witness
+    ('violated', {'z': -3.0, 'y': 0.0})
+    """
+    if not isinstance(loss, Loss):
+        raise DataError(f"expected a loss such as CustomLoss(function), not {loss!r}")
+    try:
+        ends, targets = np.array([low, high], float).reshape(2), np.unique(np.asarray(y, float))
+    except (TypeError, ValueError):
+        raise DataError("low and high must be numbers, and y one or more numbers") from None
+    if not (np.isfinite(np.append(ends, targets)).all() and ends[0] <= ends[1] and len(targets)):
+        raise DataError("low, high and y must be finite, with low ≤ high and at least one y")
+    custom = (
+        loss
+        if isinstance(loss, CustomLoss)
+        else CustomLoss(loss.expression, loss.slope, loss.curvature, loss.value)
+    )
+    targets = targets[np.linspace(0, len(targets) - 1, min(len(targets), _MOST_TARGETS)).astype(int)]
+    custom.verify_expression(targets)
+    z, each = (grid.ravel() for grid in np.meshgrid(np.linspace(ends[0], ends[1], _NODES), targets))
+    if (infinite := ~np.isfinite(custom.value(z, each))).any():
+        k = int(np.argmax(infinite))
+        raise DataError(f"the loss is not finite at z={z[k]:.6g}, y={each[k]:.6g}; narrow the interval")
+
+    checks = [
+        Check.not_applicable(name, "the loss has no derivatives", statement=text)
+        for name, text in _STATEMENTS.items()
+    ]
+    if custom.smooth:
+        checks = []
+        for name, (miss, allowed) in custom.mismatches(z, each).items():
+            k = int(np.argmax(miss / allowed))
+            witness = {"z": float(z[k]), "y": float(each[k])}
+            checks.append(
+                Check.compare(
+                    name, miss[k], allowed[k], statement=_STATEMENTS[name], searched=True, witness=witness
+                )
+            )
+    least, places = custom.least_alpha(
+        np.full_like(targets, ends[0]), np.full_like(targets, ends[1]), targets
+    )
+    k, claimed = (
+        int(np.argmin(least)),
+        float(np.finfo(float).tiny) if alpha is None else positive(alpha, "alpha"),
+    )
+    details: dict[str, Any] = {
+        "statement": "α ≤ φ″/φ′²",
+        "witness": {"z": float(places[k]), "y": float(targets[k])},
+    }
+    checks.append(
+        Check.compare(
+            "exp_concavity", claimed, least[k], custom.margin * claimed / 2, searched=True, **details
+        )
+    )
+    return Report(tuple(checks), f"Audit of {loss} from {ends[0]:g} to {ends[1]:g}")

@@ -1,0 +1,104 @@
+"""The claims about all points, which can only be searched for a violation. Their only doubt is rounding."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array
+from cvx_expconcave.auditor.gradients import Tangent, tangent, value_rounding
+from cvx_expconcave.auditor.report import Check
+from cvx_expconcave.auditor.tally import around, tally
+from cvx_expconcave.constants.hull import Hull
+from cvx_expconcave.constants.problem import Survey
+from cvx_expconcave.data.rows import Block, dense
+from cvx_expconcave.domains.region import Region
+from cvx_expconcave.errors import ConvergenceError
+from cvx_expconcave.objective import Objective
+
+# The ends of the chords, as fractions of a row's range. The worst chords are the longest or the shortest.
+_NODES = np.array([0, 1e-3, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 1 - 1e-3, 1])
+_STARTS, _ENDS = np.nonzero(~np.eye(len(_NODES), dtype=bool))
+_PROBED_PAIRS = 100_000  # points × rows
+
+
+def _chord(
+    start: Tangent, value: Array, rounding: Array, run: Array, sigma: float
+) -> tuple[Array, Array, Array]:
+    """σu²/2, the loss's height above its tangent, and the doubt in their difference."""
+    u, u_doubt = start.slope * run, start.slope_doubt * np.abs(run)
+    doubt = start.value_doubt + rounding + u_doubt * (1 + sigma * (np.abs(u) + u_doubt))
+    return sigma * u * u / 2, value - start.value - u, doubt
+
+
+def search_lemma7(
+    objective: Objective, survey: Survey, sigma: float, row_labels: Sequence[Any], **details: Any
+) -> Check:
+    """Chords across the range of predictions of each of the rows whose own σ is least."""
+    position, low, high = survey.weakest.columns
+    if not len(position):
+        return Check.compare("lemma7", 0.0, 0.0, **details)  # every loss is constant
+    _, y, weight, _ = objective.rows.take(position)
+    z = low[:, None] * (1 - _NODES) + high[:, None] * _NODES
+    nodes = tangent(objective.loss, z, y[:, None], weight[:, None])
+    start = Tangent(*(array[:, _STARTS] for array in nodes))
+    run = z[:, _ENDS] - z[:, _STARTS]
+    lhs, rhs, doubt = _chord(start, nodes.value[:, _ENDS], nodes.value_doubt[:, _ENDS], run, sigma)
+    # Each row's worst chord is the one that is tightest beyond doubt.
+    rows, chord = np.arange(len(z)), np.argmax(np.nan_to_num((lhs - doubt) / (np.abs(rhs) + doubt)), axis=1)
+    lhs, rhs, doubt = (array[rows, chord] for array in (lhs, rhs, doubt))
+    found = tally(around(lhs, doubt / 2), around(rhs, doubt / 2), position, rounding_only=True)
+    k = int(np.argmax(position == found.outcome()[1].position))
+    witness = {"from": float(z[k, _STARTS[chord[k]]]), "to": float(z[k, _ENDS[chord[k]]])}
+    return found.check("lemma7", row_labels, witness=witness, **details)
+
+
+def probe_moves(objective: Objective, region: Region, survey: Survey, hull: Hull) -> Array:
+    """Moves from the fit: to the domain's far ends along the rows of least σ, then to the farthest folds."""
+    most, moves = int(np.clip(_PROBED_PAIRS / objective.rows.count, 2, 64)), []
+    diameter = survey.constants.diameter
+    if survey.constants.over == "domain" and diameter < np.inf:
+        position, low, high = (
+            column[: min(most // 2, 1 + 100 // region.size, 4)] for column in survey.weakest.columns
+        )
+        for x, span in zip(dense(objective.rows.take(position).X), high - low):
+            for sign in (-1, 1) if span > 1e-9 * diameter * np.abs(x).max() else ():
+                with suppress(ConvergenceError):  # then the search has one point fewer
+                    end = region.nearest(hull.center + sign * 1e3 * diameter**2 / span * x).point
+                    moves.append((end - hull.center) * (1 - 1e-7))
+    return np.vstack([*moves, hull.moves[:most], np.zeros(region.size)])[:most]
+
+
+def search_local_convexity(
+    objective: Objective, center: Array, moves: Array, sigma: float, row_labels: Sequence[Any], **details: Any
+) -> Check:
+    """At each point the worst fold is the one that drops the row with the most to spare."""
+    loss = objective.loss
+    each = np.arange(len(moves))
+
+    def summarise(block: Block) -> tuple[Array, Array]:
+        X, y, weight, position = block
+        if not len(y):
+            return np.zeros((3, len(moves))), np.full((4, len(moves)), -np.inf)
+        with np.errstate(all="ignore"):
+            z, run = X @ center, moves @ X.T
+            start, value = tangent(loss, z, y, weight), loss.value(z + run, y)
+            # The factor allows for a slope that is steeper at the end of the chord.
+            rounding = 4 * value_rounding(loss, z + run, y, value, start.slope / weight)
+            lhs, rhs, doubt = _chord(start, weight * value, weight * rounding, run, sigma)
+            best = np.argmax(rhs - lhs, axis=1)
+            own = lhs[each, best], rhs[each, best]
+            return np.sum([lhs, rhs, doubt], axis=2), np.array([own[1] - own[0], position[best], *own])
+
+    def combine(left: Any, right: Any) -> tuple[Array, Array]:
+        return left[0] + right[0], np.where(left[1][0] >= right[1][0], left[1], right[1])
+
+    (lhs, rhs, doubt), (_, position, own_lhs, own_rhs) = objective.rows.reduce(summarise, combine)
+    penalty = np.square(moves) @ objective.ridge / 2
+    doubt = doubt + objective.summation_noise * (lhs + np.abs(rhs) + penalty)
+    sides = around(lhs - own_lhs + penalty, doubt / 2), around(rhs - own_rhs + penalty, doubt / 2)
+    found = tally(*sides, rounding_only=True)
+    k = found.outcome()[1].position
+    witness = {"point": tuple((center + moves[k]).tolist())}
+    return found.check("local_strong_convexity", row=row_labels[int(position[k])], witness=witness, **details)

@@ -1,0 +1,172 @@
+"""The constants of a problem, from each row's range of predictions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, Matrix, norm
+from cvx_expconcave.constants.hull import Hull, fold_hull
+from cvx_expconcave.constants.leaders import Leaders
+from cvx_expconcave.data.rows import Block
+from cvx_expconcave.domains.build import build_region
+from cvx_expconcave.domains.region import Region
+from cvx_expconcave.domains.support import Support, squared_row_norms
+from cvx_expconcave.leave_one_out import LeaveOneOut
+from cvx_expconcave.objective import Objective
+from cvx_expconcave.regularizers import Regularizer
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_WEAKEST_ROWS = 256
+_SYMBOLS = {"alpha": "α", "beta": "β", "G": "G", "C": "C", "B": "B", "diameter": "diameter", "sigma": "σ"}
+
+
+@dataclass(frozen=True, repr=False)
+class Constants:
+    """Constants that hold for every weighted loss fᵢ = sᵢφ(w·xᵢ, yᵢ). A useless one is 0 or infinite.
+
+    Attributes:
+        alpha: Each exp(−αfᵢ) is concave.
+        beta: Each gradient is β-Lipschitz.
+        G: A bound on the gradients' norms.
+        C: A bound on how much any fᵢ varies.
+        B: A bound on how much the regulariser varies.
+        diameter: A bound on the distance between two points.
+        sigma: fᵢ(y) ≥ fᵢ(x) + u + σu²/2, where u = ∇fᵢ(x)·(y − x).
+        over: "domain", or "observed" for the convex hull of the fit and its folds. That hull depends on
+            the sample, so its constants may not be used in a bound on the expected risk.
+        exact: Whether each row's range of predictions is exact, and not an outer bound.
+
+    >>> import cvx_expconcave as ce
+    >>> ce.ERM(ce.Squared(), [[1.0]], [-1], domain=ce.L2Ball(1)).constants()
+    Constants over the domain: α 0.25, β 1, G 2, C 2, B 0.5, diameter 2, σ 0.25
+    """
+
+    alpha: float
+    beta: float
+    G: float
+    C: float
+    B: float
+    diameter: float
+    sigma: float
+    over: str
+    exact: bool
+
+    @property
+    def finite(self) -> bool:
+        """Whether α and σ are positive, and β, G and C are finite."""
+        return self.sigma > 0 and max(self.beta, self.G, self.C) < np.inf
+
+    @property
+    def place(self) -> str:
+        """Where they hold, in words."""
+        return "the domain" if self.over == "domain" else "the observed folds"
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each constant."""
+        import pandas as pd
+
+        return pd.DataFrame({"value": {name: getattr(self, name) for name in _SYMBOLS}})
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{symbol} {getattr(self, name):.4g}" for name, symbol in _SYMBOLS.items())
+        return f"Constants over {self.place}{'' if self.exact else ' (an outer bound)'}: {figures}"
+
+
+class Survey(NamedTuple):
+    """The constants, and the rows of least σ with their positions, least and largest predictions."""
+
+    constants: Constants
+    weakest: Leaders
+    weighted_rows: int
+
+
+def problem_constants(objective: Objective, region: Region, folds: LeaveOneOut | None) -> Constants:
+    """Over the folds, if there are any, or else over the domain."""
+    if folds is None:
+        return survey_domain(objective, bare_region(objective, region)).constants
+    return survey_hull(objective, fold_hull(objective, folds)).constants
+
+
+def bare_region(objective: Objective, region: Region) -> Region:
+    """The domain alone: a custom regulariser would hide its closed forms in a cone program."""
+    if isinstance(objective.regularizer, Regularizer):
+        return build_region(objective.domain, objective.columns, objective.intercept)
+    return region
+
+
+def survey_domain(objective: Objective, region: Region) -> Survey:
+    support = Support(region, objective.rows.count)
+    B = _variation(objective, np.zeros(region.width), support.radius, norm(region.start.point))
+    diameter = np.inf if objective.intercept else support.diameter
+    return _survey(objective, support.range, B, diameter, "domain", support.exact or objective.intercept)
+
+
+def survey_hull(objective: Objective, hull: Hull) -> Survey:
+    center, reach = hull.center[: len(objective.columns)], hull.shift + hull.error
+    B = _variation(objective, center, reach, max(norm(center) - reach, 0.0))
+    return _survey(objective, hull.range, B, hull.diameter, "observed", hull.metric is None)
+
+
+def _survey(
+    objective: Objective,
+    predictions: Callable[[Matrix], tuple[Array, Array]],
+    B: float,
+    diameter: float,
+    over: str,
+    exact: bool,
+) -> Survey:
+    loss = objective.loss
+
+    def summarise(block: Block) -> tuple[Array, Leaders, int]:
+        squares = squared_row_norms(block.X)
+        count, varies = len(squares), squares > 0  # the loss of a row of zeros is constant
+        if not varies.all():
+            block, squares = block.select(np.flatnonzero(varies)), squares[varies]
+        X, y, weight, position = block
+        with np.errstate(all="ignore"):
+            low, high = predictions(X)
+            high = np.maximum(low, high)  # rounding may cross them
+            alpha, smoothness, slope, span, sigma = loss.constants(low, high, y)
+            sigma = sigma / weight
+            by_row = (
+                -alpha / weight,
+                weight * smoothness * squares,
+                weight * slope * np.sqrt(squares),
+                weight * span,
+            )
+        largest = np.array([values.max(initial=-np.inf) for values in by_row])
+        return largest, Leaders.of(_WEAKEST_ROWS, -sigma, position, low, high), count
+
+    def combine(left: Any, right: Any) -> tuple[Array, Leaders, int]:
+        return np.maximum(left[0], right[0]), left[1].merge(right[1]), left[2] + right[2]
+
+    largest, weakest, count = objective.rows.reduce(summarise, combine)
+    beta, G, C = np.maximum(np.where(np.isnan(largest), np.inf, largest)[1:], 0.0).tolist()
+    alpha, sigma = float(-largest[0]), float(-weakest.keys.max(initial=-np.inf))
+    return Survey(Constants(alpha, beta, G, C, B, float(diameter), sigma, over, exact), weakest, count)
+
+
+def _variation(objective: Objective, center: Array, reach: float, least_norm: float) -> float:
+    """How much the regulariser can vary within `reach` of `center`, where no norm is below `least_norm`."""
+    regularizer = objective.regularizer
+    if not isinstance(regularizer, Regularizer):
+        return (
+            regularizer.strength
+            and regularizer.strength * max((norm(center) + reach) ** 2 - least_norm**2, 0) / 2
+        )
+    if reach == np.inf:
+        return np.inf
+    from cvx_expconcave.domains.variable import Weights
+
+    # A convex function peaks at a corner of the enclosing cross-polytope, and falls no more than it rises.
+    w = Weights(objective.columns)
+    penalty, corners, values = regularizer.expression(w), reach * w.size**0.5 * np.eye(w.size), []
+    with np.errstate(all="ignore"):
+        for point in (center, *center + corners, *center - corners):
+            w.value = point
+            values.append(float(np.sum(penalty.value)))
+    return 2 * (max(values) - values[0]) if np.isfinite(values).all() else np.inf
