@@ -12,6 +12,9 @@ from cvx_expconcave.plots import axes, literal
 if TYPE_CHECKING:
     from cvx_expconcave.studies.result import Study
 
+_MOST_SLACK = 1e5
+_MOST_TICKS = 6
+_STYLES = "--", "-.", ":", (0, (6, 2, 1, 2, 1, 2))
 _SIZES = {"n": "sample size n", "d": "dimension d"}
 
 
@@ -27,8 +30,8 @@ def draw(study: "Study", ax: Any, against: str | None, at: int | None, bounds: b
     figures = np.stack([study.mean, study.standard_error, study.quantile], axis=1)
     figures = figures.take(choices.index(at), axis=2 if against == "n" else 3)
 
-    ax = axes(ax)
-    ax.set(xscale="log", yscale="log")
+    ax = axes(ax, size=(9.0, 4.4))
+    ax.set(xscale="log", yscale="log", xlim=(sizes[0] / 1.25, sizes[-1] * 1.25))
     handles, colours = [], {}
     for (name, exponents), (mean, error, quantile) in zip(study.exponents.items(), figures):
         power = getattr(exponents, against)
@@ -37,17 +40,24 @@ def draw(study: "Study", ax: Any, against: str | None, at: int | None, bounds: b
         colours[name] = bars.lines[0].get_color()
         ax.fill_between(sizes, _drawable(mean), _drawable(quantile), color=colours[name], alpha=0.15, lw=0)
         handles.append(bars)
-    band = f"mean to {100 * study.confidence:g}% quantile"
+    handles += ax.plot([], [], "|", color="0.4", ms=9, label="mean ± 2 standard errors")
+    band = f"up to the {100 * study.confidence:g}% quantile"
     handles.append(ax.fill_between([], [], color="0.5", alpha=0.2, lw=0, label=band))
     if bounds and study.bounds:
-        learner = min((entry[0] for entry in study.bounds), key=study.learners.index)
-        curves = _bound_curves(study, learner, against, at).items()
-        for (name, curve), style in zip(curves, cycle(["--", "-.", ":", (0, (6, 2, 1, 2, 1, 2))])):
-            handles += ax.plot(*zip(*curve), ls=style, marker="_", lw=1.2, c=colours[learner], label=name)
+        learner = min((entry.learner for entry in study.bounds), key=study.learners.index)
+        ceiling = _MOST_SLACK * np.nanmax(_drawable(figures), initial=0)
+        handles += ax.plot([], [], " ", label=f"\nBounds for {literal(learner)}:")
+        for (name, curve), style in zip(_bound_curves(study, learner, against, at).items(), cycle(_STYLES)):
+            x, y = zip(*curve)
+            if min(y) > ceiling:  # drawing it would flatten the measurements
+                handles += ax.plot([], [], " ", label=f"{name}: {min(y):.0e} or more")
+            else:
+                handles += ax.plot(x, y, ls=style, marker="_", lw=1.2, c=colours[learner], label=name)
 
-    ax.set_xticks(sizes, [f"{size:,}" if size < 10**6 else f"{size:.2g}" for size in sizes])
-    ax.set_xticks([], minor=True)
-    ax.set(xlabel=_SIZES[against], ylabel="excess risk (mean ± 2 standard errors)")
+    if len(sizes) <= _MOST_TICKS and sizes[-1] < 10**7:  # past that, matplotlib's powers of ten read better
+        ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
+        ax.set_xticks([], minor=True)
+    ax.set(xlabel=_SIZES[against], ylabel="excess risk")
     ax.set_title(literal(f"{study.loss.removesuffix('()')}, {other} = {at:,}"))
     ax.grid(alpha=0.25)
     ax.legend(handles=handles, fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))

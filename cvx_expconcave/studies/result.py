@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.bounds import Bound
 from cvx_expconcave.display import plain, table
 from cvx_expconcave.results import Result
+from cvx_expconcave.studies.guarantees import Guarantee
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +25,7 @@ class Exponents(NamedTuple):
     The errors are those of sampling: they do not say whether a power law is the right shape.
 
     >>> Exponents(n=-1.0, d=math.nan, n_error=0.02, d_error=math.nan)
-    n^(-1.00 ± 0.02)
+    n^(-1.000 ± 0.020)
     """
 
     n: float
@@ -35,7 +35,7 @@ class Exponents(NamedTuple):
 
     def __repr__(self) -> str:
         powers = ("n", self.n, self.n_error), ("d", self.d, self.d_error)
-        known = [f"{size}^({power:.2f} ± {error:.2f})" for size, power, error in powers if np.isfinite(power)]
+        known = [f"{size}^({power:.3f} ± {error:.3f})" for size, power, error in powers if np.isfinite(power)]
         return " ".join(known) or "no exponent"
 
 
@@ -55,7 +55,7 @@ class Study(Result):
     n: tuple[int, ...]
     excess: Array
     confidence: float
-    bounds: tuple[tuple[str, int, int, Bound], ...]  # each after its learner, d and n
+    bounds: tuple[Guarantee, ...]  # those whose conditions are met
 
     @property
     def repeats(self) -> int:
@@ -109,11 +109,14 @@ class Study(Result):
     ) -> Any:
         """Draw the excess risk on logarithmic axes, and return the axes.
 
+        The legend's exponents are those of the whole grid.
+
         Args:
             ax: The matplotlib axes; a new figure by default.
             against: "n" or "d". The default is n, unless only d varies.
             at: The value of the other size; its largest by default.
-            bounds: Whether to draw the bounds that apply to the first learner which has any.
+            bounds: Whether to draw the bounds that apply to the first learner which has any. One that
+                is far off the scale is only listed.
         """
         from cvx_expconcave.studies.picture import draw
 

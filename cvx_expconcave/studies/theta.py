@@ -13,6 +13,7 @@ from cvx_expconcave.erm import Fit
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Loss
 
+_MOST_ENTRIES = 2e8
 _PIECES = 256
 _RANDOM_STARTS = 4
 _SEARCH_STEPS = 15
@@ -46,13 +47,15 @@ def everywhere(fit: Fit) -> Theta:
     searches = (_descend(loss, rows, basis, region, region.nearest(target)) for target in targets)
     upper, witness = min(searches, key=lambda found: found[0])
     lower = least_ratio(basis, np.sqrt(_least_squared_slopes(loss, rows, region)))[0]
-    return Theta(min(lower, upper), upper, witness)
+    return Theta(lower, upper, witness)
 
 
 def _smooth_rows(fit: Fit) -> tuple[Loss, Block]:
     if not fit.problem.loss.smooth:
         raise DataError("θ needs the loss's derivative and second_derivative")
     rows = fit.problem.record.rows.take(slice(None)).weighted()
+    if (entries := len(rows.y) * rows.X.shape[1]) > _MOST_ENTRIES:
+        raise DataError(f"θ needs all {entries:.2g} entries of X at once; the limit is {_MOST_ENTRIES:.0e}")
     return fit.problem.loss, rows._replace(X=dense(rows.X))
 
 

@@ -130,7 +130,7 @@ def test_theta_against_a_grid_over_the_domain(loss, seed):
     lower, upper, witness = population.theta_everywhere()
     assert population.theta() == pytest.approx(direct_theta(population, population.optimum))
     assert np.abs(witness).max() <= 1 and upper == pytest.approx(direct_theta(population, witness))
-    assert lower <= least and lower <= upper <= min(1.05 * least, population.theta())
+    assert lower <= min(least, upper) + 1e-12 and upper <= min(1.05 * least, population.theta())
 
 
 def test_an_unbounded_domain_proves_no_theta():
