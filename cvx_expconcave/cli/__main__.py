@@ -1,0 +1,4 @@
+from cvx_expconcave.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,72 @@
+"""Parquet data that stays on disk, or on a cluster's workers."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from cvx_expconcave.cli.options import LossName, Model, Reading, Selection
+from cvx_expconcave.cli.tables.sheet import from_frame
+from cvx_expconcave.cli.tables.training import Training, assign_roles, check_features, read_target
+from cvx_expconcave.data.dataset import is_lazy
+from cvx_expconcave.errors import DataError
+
+_SAMPLE_ROWS = 10_000
+_CONNECT_SECONDS = 10
+_NO_DASK = (
+    'a folder of Parquet files and --scheduler need Dask: run pip install ".[dask]" in the project folder'
+)
+
+
+def computed(*values: Any) -> tuple[Any, ...]:
+    """The values, in one pass if they are Dask's."""
+    if not any(map(is_lazy, values)):
+        return values
+    import dask
+
+    return dask.compute(*values)
+
+
+def connect(address: str) -> Any:
+    """A Dask client, as a context manager."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError(_NO_DASK) from None
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise DataError(f"cannot reach the scheduler {address!r}: {error}") from None
+
+
+def read_lazily(path: Path, model: Model, selection: Selection) -> Training:
+    """The first rows decide the role of each column, by the same rules as for a file in memory."""
+    try:
+        import dask.dataframe as dd
+    except ImportError:
+        raise ImportError(_NO_DASK) from None
+    if model.one_hot or model.skip_incomplete:
+        raise DataError("--one-hot and --skip-incomplete need a single file, read without --scheduler")
+    try:
+        frame = dd.read_parquet(path.resolve(strict=True))
+        first = next(
+            (rows for part in frame.partitions if len(rows := part.head(_SAMPLE_ROWS, npartitions=1))), None
+        )
+    except (ValueError, pa.ArrowException) as error:
+        raise DataError(f"cannot read {path} as Parquet: {error}") from None
+    if first is None:
+        raise DataError(f"{path} holds no rows of Parquet")
+    sheet = from_frame(first, Reading())
+    frame = frame.rename(columns=dict(zip(frame.columns, sheet.columns)))
+    roles = assign_roles(sheet, model, selection)
+    check_features(sheet, selection, roles.features, roles.features)
+    if roles.label:
+        frame = frame.map_partitions(lambda part: part.set_index(roles.label, drop=False)).clear_divisions()
+    y, values = frame[roles.target] if roles.target else None, []
+    if y is not None:
+        values = first.iloc[:, list(sheet.columns).index(str(roles.target))].dropna().unique().tolist()
+        # Files sorted by class show only one in their first rows.
+        if len(values) < _SAMPLE_ROWS // 100 and model.loss not in (LossName.SQUARED, LossName.POISSON):
+            values = y.dropna().unique().compute().tolist()
+    y, loss = read_target(y, values, model)
+    return Training(frame[roles.features], y, frame[roles.weight] if roles.weight else None, loss, [])

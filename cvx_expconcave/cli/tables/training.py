@@ -1,0 +1,158 @@
+"""A sheet as features, targets and weights."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from cvx_expconcave.cli.names import find, find_all
+from cvx_expconcave.cli.options import LossName, Model, Selection
+from cvx_expconcave.cli.tables.numbers import decimal_mark, parse, read_numbers
+from cvx_expconcave.cli.tables.selection import refuse_identifiers, select
+from cvx_expconcave.cli.tables.sheet import Sheet, is_missing, is_text
+from cvx_expconcave.errors import DataError
+
+CLASSIFIERS = (LossName.LOGISTIC, LossName.SQUARED_HINGE)
+_ADVICE = "name the rows by it with --id, leave it out with --drop"
+_MOST_LEVELS = 1000
+
+
+@dataclass(frozen=True)
+class Roles:
+    features: list[str]
+    one_hot: list[str]
+    target: str | None
+    weight: str | None
+    label: str | None
+
+
+@dataclass(frozen=True)
+class Training:
+    """pandas objects, or Dask's."""
+
+    X: Any
+    y: Any
+    weight: Any
+    loss: LossName
+    notes: list[str]
+
+
+def assign_roles(sheet: Sheet, model: Model, selection: Selection) -> Roles:
+    if len(sheet.columns) == 1 and sheet.separator:
+        raise DataError(
+            f"the file has the single column {next(iter(sheet.columns))[:60]!r}; "
+            "name its separator with --separator"
+        )
+    if model.target is None and model.loss != LossName.PORTFOLIO:
+        raise DataError(f"name the column to predict with --target; the last is {list(sheet.columns)[-1]!r}")
+    if model.target is not None and model.loss == LossName.PORTFOLIO:
+        raise DataError("the portfolio loss takes no --target")
+    given = model.target, model.weight, model.label
+    target, weight, label = (None if name is None else find(name, sheet.columns) for name in given)
+    one_hot = find_all(model.one_hot or (), sheet.columns)
+    roles = [
+        ("--target", target),
+        ("--weight", weight),
+        ("--id", label),
+        *(("--one-hot", n) for n in one_hot),
+    ]
+    features = select(sheet, selection, roles)
+    if not features and not one_hot:
+        raise DataError("no column is left to use as a feature")
+    return Roles(features, one_hot, target, weight, label)
+
+
+def read_training(sheet: Sheet, model: Model, selection: Selection) -> Training:
+    roles = assign_roles(sheet, model, selection)
+    numeric = [*roles.features, *filter(None, [roles.weight])]
+    labelled = roles.target is not None and _holds_labels(sheet.columns[roles.target])
+    if roles.target and not labelled:
+        numeric.append(roles.target)
+    sheet = replace(sheet, reading=replace(sheet.reading, decimal=decimal_mark(sheet, numeric)))
+    matrix = check_features(sheet, selection, roles.features, numeric)
+    frame = pd.DataFrame(matrix, _row_labels(sheet, roles.label), numeric, copy=False)
+    for name in filter(None, [*roles.one_hot, roles.target if labelled else None]):
+        frame[name] = _labels(sheet.columns[name])
+    frame = _complete(frame, sheet, model.skip_incomplete)
+    X = pd.concat([frame[roles.features], *(_indicators(frame[name]) for name in roles.one_hot)], axis=1)
+    y = None if roles.target is None else frame[roles.target]
+    y, loss = read_target(y, [] if y is None else y.unique().tolist(), model)
+    return Training(X, y, frame[roles.weight] if roles.weight else None, loss, sheet.notes)
+
+
+def check_features(sheet: Sheet, selection: Selection, features: list[str], numeric: list[str]) -> Any:
+    """The `numeric` columns, which start with the features, as a matrix."""
+    matrix = read_numbers(sheet, numeric, f"{_ADVICE}, or encode it with --one-hot")
+    refuse_identifiers(sheet, selection, features, matrix, _ADVICE)
+    return matrix
+
+
+def _holds_labels(cells: Any) -> bool:
+    """Whether a target holds words. A few among numbers are mistakes, to be reported by their line."""
+    if not is_text(cells):
+        return False
+    values = cells.unique()[:_MOST_LEVELS]
+    values = values.filter(~is_missing(values))
+    numbers = np.isfinite(parse(values, ".")) | np.isfinite(parse(values, ","))
+    return numbers.sum() < min(len(values), 2)
+
+
+def _labels(cells: Any) -> Any:
+    return cells.cast(pa.string()).to_pandas().mask(is_missing(cells)).to_numpy()
+
+
+def _row_labels(sheet: Sheet, name: str | None) -> pd.Index:
+    if name:
+        return pd.Index(sheet.columns[name].to_pandas(), name=name)
+    if sheet.index is None:
+        return pd.RangeIndex(1, len(sheet.lines) + 1, name="row")
+    return sheet.index
+
+
+def _complete(frame: Any, sheet: Sheet, skip: bool) -> Any:
+    missing = frame.isna().to_numpy()
+    incomplete = missing.any(axis=1)
+    if not incomplete.any():
+        return frame
+    place = sheet.place(row := int(np.argmax(incomplete)), frame.columns[np.argmax(missing[row])])
+    if incomplete.all():
+        raise DataError(f"every row has a missing value, the first in {place}")
+    count = f"{incomplete.sum():,} of {len(frame):,}"
+    if not skip:
+        raise DataError(
+            f"{place} has no value; fill it, or leave out such rows ({count}) with --skip-incomplete"
+        )
+    sheet.notes.append(f"left out the rows with a missing value: {count}, the first in {place}")
+    return frame[~incomplete]
+
+
+def _indicators(column: Any) -> Any:
+    if (levels := column.nunique()) > _MOST_LEVELS:
+        raise DataError(f"column {column.name!r} has {levels:,} values, and --one-hot takes {_MOST_LEVELS:,}")
+    return pd.get_dummies(column, prefix=column.name, prefix_sep=":", dtype=float)
+
+
+def read_target(y: Any, values: list[Any], model: Model) -> tuple[Any, LossName]:
+    """The target as the loss takes it, and the loss. `values` are the target's distinct values."""
+    words = any(isinstance(value, str) for value in values)
+    binary = len(values) == 2 or words or model.positive is not None
+    loss = model.loss or (LossName.LOGISTIC if binary else LossName.SQUARED)
+    if loss not in CLASSIFIERS:
+        if words:
+            raise DataError(
+                f"the {loss} loss needs numbers, but column {y.name!r} holds text such as {values[0]!r}"
+            )
+        if model.positive is not None:
+            raise DataError(f"--positive needs a classifier's loss, not the {loss} loss")
+        return y, loss
+    by_text = {value if words else f"{value:.15g}": value for value in values}
+    if model.positive is not None:
+        return y == by_text[find(model.positive, by_text, "class")], loss
+    if len(values) != 2:
+        raise DataError(
+            f"the {loss} loss needs two classes, but column {y.name!r} has {len(values):,}: "
+            f"{', '.join(map(repr, list(by_text)[:5]))}; --positive sets one against the rest"
+        )
+    return y, loss
