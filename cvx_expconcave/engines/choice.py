@@ -34,7 +34,7 @@ def solve(
         raise DataError('a solver is part of the conic engine; leave it out, or pass engine="conic"')
     if engine == "newton" and not objective.loss.smooth:
         raise DataError("the Newton engine needs the loss's derivative and second_derivative")
-    _require_within_limit(objective, region, engine == "conic" or solver is not None)
+    require_within_limit(objective, engine == "conic" or solver is not None)
     if solver is not None:
         return conic.minimize(objective, region, solver.upper())
     if engine == "conic":
@@ -65,14 +65,15 @@ def with_hessian(objective: Objective, region: Region, solution: Solution, refit
     return solution
 
 
-def _require_within_limit(objective: Objective, region: Region, needs_conic: bool) -> None:
+def require_within_limit(objective: Objective, needs_conic: bool = False) -> None:
+    """Refuse what no method can hold. It needs no region, since building one may take a d × d matrix."""
     width = objective.rows.width
     if width <= MOST_COLUMNS:
         return
-    if obstacle := "the conic engine" if needs_conic else matrix_free.obstacle(objective, region):
+    if obstacle := "the conic engine" if needs_conic else matrix_free.obstacle(objective):
         raise DataError(
-            f"with {obstacle}, {width:,} columns are more than the limit of {MOST_COLUMNS:,}: each copy of the "
-            f"Hessian would need {8e-9 * width**2:,.1f} GB. There is no limit for the Newton engine with a "
+            f"with {obstacle}, {width:,} columns are more than the limit of {MOST_COLUMNS:,}: each copy of "
+            f"the Hessian would need {8e-9 * width**2:,.1f} GB. The Newton engine has no limit for a "
             "smooth loss and a positive Ridge, on Reals, L2Ball, Box, NonNegative and their intersections"
         )
 

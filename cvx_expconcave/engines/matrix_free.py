@@ -33,19 +33,24 @@ _PATIENCE = 20  # iterations, after which bounds are taken to be what slows them
 _RIDGES = 12
 
 
-def obstacle(objective: Objective, region: Region) -> str | None:
-    """What keeps this method from the problem, if anything does."""
+def obstacle(objective: Objective, region: Region | None = None) -> str | None:
+    """What keeps this method from the problem, if anything. With no region, it goes by the declarations."""
     if not objective.loss.smooth:
         return "a loss without derivatives"
-    if not isinstance(region, PolytopeRegion):
-        return "a custom regulariser or nonlinear custom constraints"
-    if len(region.geometry.b):
-        return "linear constraints other than bounds"
-    if region.geometry.l1_radius < np.inf:
+    if not isinstance(objective.regularizer, Ridge):
+        return "a custom regulariser"
+    if isinstance(region, PolytopeRegion):  # where custom constraints may have proved to be bounds
+        limits = region.limits
+    elif objective.domain.is_custom:
+        return "custom constraints"
+    else:
+        limits = objective.domain.limits(objective.columns)
+    kinds = {limit.kind for limit in limits}
+    if "l1" in kinds:
         return "an L1 ball"
-    if not objective.regularizer.modulus and region.geometry.l2_radius == np.inf:
-        return "Ridge(0)"
-    return None
+    if kinds - {"lower", "upper", "l2"}:
+        return "linear constraints other than bounds"
+    return None if objective.regularizer.modulus or "l2" in kinds else "Ridge(0)"
 
 
 def position(region: Region, point: Array, price: float = 0.0) -> Position:
@@ -132,7 +137,11 @@ def _iterate(
 ) -> tuple[_Progress, Bounds | None]:
     """The last iterate, and its bounds unless a long search among the bounds has used up the patience."""
     looseness = 1.0 + objective.intercept  # the bound over the residual's share of it, as last seen
-    for count, now in enumerate(_steps(objective, shape, here, hessian, lambda: TARGET / (2 * looseness))):
+
+    def goal() -> float:
+        return TARGET / (1.25 * looseness)
+
+    for count, now in enumerate(_steps(objective, shape, here, hessian, goal)):
         wanted, plain = TARGET * norm(now.here.point), np.divide(norm(now.left.vector), now.left.modulus)
         if plain * looseness <= wanted:
             bounds = certify(objective, now.here, now.left)
@@ -148,12 +157,14 @@ def _iterate(
     if not now.left.modulus:
         raise ConvergenceError("the ball does not bind, so a problem this wide needs a positive Ridge")
     bounds = certify_carefully(hessian, shape, now.here, now.left)
-    if not acceptable(now.here.point, bounds.error, bounds.gap, now.here.evaluation.value_noise):
-        raise ConvergenceError(
-            "rounding stopped the matrix-free method short of a certificate; "
-            "use a larger Ridge, or put the columns on one scale"
-        )
-    return now, bounds
+    if acceptable(now.here.point, bounds.error, bounds.gap, now.here.evaluation.value_noise):
+        return now, bounds
+    flat = objective.intercept and bounds.error == np.inf
+    raise ConvergenceError(
+        "rounding stopped the matrix-free method short of a certificate; "
+        + "the intercept may not be unique. Otherwise " * flat
+        + "use a larger Ridge, or put the columns on one scale"
+    )
 
 
 def _follow_ridge(objective: Objective, shape: BoxBall, here: Iterate, hessian: Hessian) -> Iterate:

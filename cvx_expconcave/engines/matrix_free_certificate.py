@@ -33,7 +33,7 @@ class Bounds(NamedTuple):
 
 
 class _Floor(NamedTuple):
-    """eᵀHe ≥ modulus · ‖e[others]‖² + ‖root⁻¹(e[measured] + shiftᵀe)‖². The measured rows of `shift` are 0."""
+    """eᵀHe ≥ modulus · ‖e[others]‖² + ‖root⁻¹(e[measured] + shiftᵀe)‖². `shift[measured]` is 0."""
 
     measured: Array
     root: Array
@@ -84,6 +84,7 @@ def certify_carefully(hessian: Hessian, shape: BoxBall, here: Iterate, left: Res
     the curvature along one more step, too short to take, and in the columns whose rounding is largest.
     """
     objective, width = hessian.objective, shape.width
+    hessian.insist()
 
     def corrected(size: float) -> Residual:
         hessian.move_to(objective, here.point, size)
@@ -93,7 +94,7 @@ def certify_carefully(hessian: Hessian, shape: BoxBall, here: Iterate, left: Res
             objective.summation_noise * np.sqrt(hessian.diagonal) * (np.abs(step) @ np.sqrt(hessian.diagonal))
         )
         return after._replace(
-            noise=after.noise + noise, rest=after.rest + (abs(step @ product) / SHARE) ** 0.5
+            noise=after.noise + noise, rest=after.rest + (abs(float(step @ product)) / SHARE) ** 0.5
         )
 
     intercept = np.arange(width, len(here.point))

@@ -1,4 +1,4 @@
-"""Rough costs, in nanoseconds, by which the dense and the matrix-free methods are chosen. Only ratios matter."""
+"""Rough costs, in nanoseconds, for choosing between the dense and matrix-free methods. Only ratios matter."""
 
 import numpy as np
 

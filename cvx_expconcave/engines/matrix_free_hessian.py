@@ -5,9 +5,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array, Matrix, compiled
+from cvx_expconcave.arrays import Array, Matrix
 from cvx_expconcave.data.rows import Block, add_each, dense
-from cvx_expconcave.engines.matrix_free_costs import product_cost, row_space_cost
+from cvx_expconcave.engines.matrix_free_costs import USUAL_PRODUCTS, product_cost, row_space_cost
+from cvx_expconcave.engines.matrix_free_products import diagonal, product, rounded_blocks
 from cvx_expconcave.errors import ConvergenceError
 from cvx_expconcave.objective import Objective
 
@@ -20,48 +21,6 @@ _LEAST_SHIFT = 1e-13  # of the trace; below it Woodbury's identity cancels to no
 def row_gram(X: Matrix) -> Array:
     """XXᵀ."""
     return dense(X @ X.T)
-
-
-@compiled()
-def _add_product(starts: Array, columns: Array, entries: Array, factors: Array, v: Array, out: Array) -> None:
-    """Both halves of XᵀDXv while the row is in cache."""
-    for i in range(len(factors)):
-        if factors[i] != 0:
-            total = 0.0
-            for k in range(starts[i], starts[i + 1]):
-                total += entries[k] * v[columns[k]]
-            total *= factors[i]
-            for k in range(starts[i], starts[i + 1]):
-                out[columns[k]] += total * entries[k]
-
-
-@compiled()
-def _add_squares(starts: Array, columns: Array, entries: Array, factors: Array, out: Array) -> None:
-    for i in range(len(factors)):
-        factor = factors[i]
-        for k in range(starts[i], starts[i + 1]):
-            out[columns[k]] += factor * entries[k] * entries[k]
-
-
-def _compressed(X: Matrix) -> tuple[Array, Array, Array]:
-    """Unsigned indices spare the kernels a test for negative ones at every entry."""
-    return X.indptr.view(f"u{X.indptr.itemsize}"), X.indices.view(f"u{X.indices.itemsize}"), X.data
-
-
-def _product(X: Matrix, factors: Array, v: Array) -> Array:
-    if isinstance(X, np.ndarray):
-        return (factors * (X @ v)) @ X
-    out = np.zeros(len(v))
-    _add_product(*_compressed(X), factors, v, out)
-    return out
-
-
-def _squares(X: Matrix, factors: Array) -> Array:
-    if isinstance(X, np.ndarray):
-        return np.einsum("i,ij,ij->j", factors, X, X)
-    out = np.zeros(X.shape[1])
-    _add_squares(*_compressed(X), factors, out)
-    return out
 
 
 def firm_curvatures(objective: Objective, block: Block, point: Array, size: float) -> Array:
@@ -80,6 +39,7 @@ class Hessian:
         self.objective, self.budget, self.products = objective, budget, 0
         self.factors = np.zeros(objective.rows.count)  # sᵢφ″
         self.ridge = self.diagonal = objective.ridge
+        self._rounded = rounded_blocks(objective.rows)
         self._solve_start, self._row_space_cost = 0, row_space_cost(objective.rows)
         self._gram: tuple[Array, Array] | None = None  # the free entries, and XXᵀ over them
 
@@ -89,7 +49,7 @@ class Hessian:
 
         def summarise(block: Block) -> tuple[Array, list[tuple[Array, Array]]]:
             factors = firm_curvatures(objective, block, point, size)
-            return _squares(block.X, factors), [(block.position, factors)]
+            return diagonal(block.X, factors), [(block.position, factors)]
 
         squares, pieces = rows.reduce(summarise, add_each)
         for position, factors in pieces:
@@ -98,6 +58,10 @@ class Hessian:
         self.ridge = objective.ridge + flat * np.where(rows.column_norms > 0, 1e-10 * rows.column_norms**2, 1)
         self.diagonal = squares + self.ridge
 
+    def insist(self) -> None:
+        """Use only double precision from now on."""
+        self._rounded = []
+
     def __matmul__(self, v: Array) -> Array:
         self.products += 1
         if self.products > self.budget:
@@ -105,9 +69,13 @@ class Hessian:
                 f"the matrix-free method did not converge in {self.budget:,.0f} passes over the data; "
                 "use a larger Ridge, or put the columns on one scale"
             )
+        if self.products > 3 * USUAL_PRODUCTS:  # single precision may be what slows it
+            self.insist()
         factors = self.factors
+        if self._rounded:
+            return sum((product(X, factors[position], v) for X, position in self._rounded), self.ridge * v)
         return self.ridge * v + self.objective.rows.reduce(
-            lambda block: _product(block.X, factors[block.position], v)
+            lambda block: product(block.X, factors[block.position], v)
         )
 
     def preconditioner(self, free: Array, price: float) -> Inverse:

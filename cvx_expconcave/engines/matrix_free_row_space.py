@@ -39,7 +39,7 @@ class RowSpace:
 
     @np.errstate(all="ignore")
     def lift(self, points: Array, error_bounds: Array) -> tuple[Array, Array]:
-        """Minimisers of the small problem or its folds as those of the wide one. A NaN bound means too rough."""
+        """Minimisers of the small problem or its folds, as the wide one's. A NaN bound means too rough."""
         from scipy.linalg import solve_triangular
 
         objective, count = self.objective, len(self.factor)
@@ -81,7 +81,7 @@ def row_space(objective: Objective, region: Region, folds: int) -> RowSpace | No
     X, y, weight, _ = rows.take(slice(None))
     X = X[:, :width] if objective.intercept else X
     gram = row_gram(X)
-    # Entry (i, j) is off by some roundings of ‖xᵢ‖‖xⱼ‖, and errors of random sign have a norm that grows as √n.
+    # Entry (i, j) is off by some roundings of ‖xᵢ‖‖xⱼ‖, and the norm of errors of random sign grows as √n.
     padding = EPS * (8 + np.sqrt(width) / 4) * np.sqrt(rows.count) * gram.diagonal() + 1e-100
     columns, ball = Columns.numbered(rows.count), L2Ball(region.geometry.l2_radius)
     small_region = build_region(ball, columns, objective.intercept)

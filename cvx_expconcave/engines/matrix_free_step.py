@@ -1,4 +1,4 @@
-"""Roughly minimise the quadratic model over a box and a ball, by conjugate gradients on one face at a time."""
+"""Roughly minimise the quadratic model over a box and a ball, by conjugate gradients, a face at a time."""
 
 from typing import NamedTuple
 
@@ -134,7 +134,7 @@ def _walk(
     goal: float,
     may_climb: bool,
 ) -> tuple[Array, Array]:
-    """A point and the model's gradient there. Bounds are released only at first, so faces cannot alternate."""
+    """A point and the model's gradient there. Only the first face releases bounds, so faces never recur."""
     stiffness = hessian.diagonal
     price = shape.price(point, gradient, stiffness)
     free, enough = ~shape.blocked(point, gradient + price * shape.weights(point)), 0.0
