@@ -69,10 +69,13 @@ def yearly_periods(dates: pd.Index) -> float | None:
     times = dates.to_timestamp() if isinstance(dates, pd.PeriodIndex) else dates
     if not isinstance(times, pd.DatetimeIndex) or len(times) < 2:
         return None
+    times = times.tz_localize(None)
     days = np.diff(times.values) / np.timedelta64(1, "D")
     usual = float(np.median(days))
     if usual < 5:
-        open_days = 365.0 if (times.dayofweek >= 5).mean() > 0.24 else TRADING_DAYS  # 2/7 if it never closes
+        open_days = (
+            365.0 if (times.day_of_week >= 5).mean() > 0.24 else TRADING_DAYS
+        )  # 2/7 if it never closes
         return open_days * float(np.median(np.unique(times.normalize().values, return_counts=True)[1]))
     named = (count for (low, high), count in _USUAL_PERIODS.items() if low <= usual <= high)
     return next(named, 365.25 / usual)

@@ -23,19 +23,25 @@ class _Memory(NamedTuple):
     size: Array  # their root mean square
     restlessness: Array  # mean squared change over mean square: about 2 without memory, near 0 with it
     balance: Array  # the share on the rarer side of 0
+    wanders: Array  # whether changes add up as in a random walk, unlike noise around a level
 
 
 def _memory(values: Array) -> _Memory:
     with np.errstate(all="ignore"):
         logs = np.log(values[-_ROWS_JUDGED:])
-        changes = np.diff(logs, axis=0)
+        changes, strides = np.diff(logs, axis=0), logs[4:] - logs[:-4]
     known = np.isfinite(changes)
     logs, changes = np.where(known, logs[1:], 0), np.where(known, changes, 0)
     count, squares, moves = known.sum(0), np.square(logs).sum(0), np.square(changes).sum(0)
     rarer = np.minimum((logs > 0).sum(0), (logs < 0).sum(0))
+    # Four steps of a walk go twice as far as one.
+    wanders = np.abs(strides).sum(0, where=np.isfinite(strides)) > 1.4 * np.abs(changes).sum(0)
+    wanders &= 2 * np.count_nonzero(changes, axis=0) > count
     judged = (moves > 0) & (squares > 0) & (count >= _LEAST_ROWS)
     count, squares = count[judged], squares[judged]
-    return _Memory(count, np.sqrt(squares / count), moves[judged] / squares, rarer[judged] / count)
+    return _Memory(
+        count, np.sqrt(squares / count), moves[judged] / squares, rarer[judged] / count, wanders[judged]
+    )
 
 
 def _most(marks: Array) -> bool:
@@ -56,9 +62,9 @@ def _refusal(declared: str, likely: str, evidence: str, remedy: str) -> DataErro
 def check_prices(prices: Array) -> None:
     memory = _memory(prices)
     # Below the least size lie pegged currencies, which do scatter around 1.
-    scattered = (memory.restlessness > 1.3) & (memory.balance > 0.15) & (memory.size > 1e-3)
+    scattered = (memory.restlessness > 1.3) & (memory.balance > 0.15) & (memory.size > 2.5e-3)
     log_likelihood_ratio = memory.rows @ np.log(memory.restlessness) / 2
-    if _most(scattered & (memory.size < 0.3)) and log_likelihood_ratio > 10:
+    if _most(scattered & (memory.size < 0.3)) and log_likelihood_ratio > 7:
         evidence = "they scatter around 1 with no memory of the row before"
         raise _refusal("prices", "price relatives", evidence, "Use Market.from_relatives")
 
@@ -68,8 +74,9 @@ def check_relatives(relatives: Array) -> None:
         evidence = "most assets would more than triple in every period"
         raise _refusal("price relatives", "prices", evidence, "Use Market.from_prices")
     memory = _memory(relatives)
-    # Interest has memory too, but it is small, and compounds to little.
-    if _most((memory.restlessness < 0.1) & (memory.size > 0.02) & (memory.rows * memory.size > 4)):
+    walks = memory.wanders & (memory.restlessness < 0.25) & (memory.size > 0.02)
+    # Interest wanders too, but it stays above 1 and compounds to little.
+    if _most(walks & ((memory.rows * memory.size > 4) | (memory.balance > 0.1).any())):
         evidence = "each is far closer to the row before than to 1"
         raise _refusal("price relatives", "prices", evidence, "Use Market.from_prices")
 

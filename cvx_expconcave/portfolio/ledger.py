@@ -114,7 +114,7 @@ def fill(decide: Decide, market: Market, mandate: Mandate) -> Orders:
 def unlisted_conflict(error: InfeasibleDomainError, market: Market, period: int) -> InfeasibleDomainError:
     listed = f"{market.listed[period].sum()} of {len(market.columns)} assets are listed"
     return InfeasibleDomainError(
-        f"in period {quoted(market.dates[period])} {listed}, and {error}", error.conflict
+        f"in period {quoted(market.dates[period])}, {listed}, and {error}", error.conflict
     )
 
 

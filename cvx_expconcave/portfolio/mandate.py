@@ -10,12 +10,23 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.labels import Columns
+from cvx_expconcave.data.rows import MemoryRows
 from cvx_expconcave.domains import Domain, L1Ball, Simplex
+from cvx_expconcave.domains.active_set import Face, minimize
 from cvx_expconcave.domains.base import as_domain
 from cvx_expconcave.domains.build import build_region
+from cvx_expconcave.domains.faces import contains
 from cvx_expconcave.domains.limits import Limit, bounds
+from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Position, Region
+from cvx_expconcave.engines.choice import solve
+from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import DataError
+from cvx_expconcave.losses import PortfolioLog
+from cvx_expconcave.objective import Objective
+from cvx_expconcave.regularizers import Ridge
+
+_SLACK = 1e-13
 
 
 @dataclass(frozen=True)
@@ -51,7 +62,10 @@ def portfolio_domain(domain: Any, short: Any) -> Domain:
 
 
 class Mandate:
-    """Limits that have met a market's assets. It remembers its last answer, so each run makes its own."""
+    """Limits that have met a market's assets. It remembers its last answer, so each run makes its own.
+
+    Pins are the weights of the assets that cannot be traded, with NaN for the others.
+    """
 
     def __init__(self, domain: Domain | None, short: bool | float, columns: Columns) -> None:
         self.domain, self.columns, self.short = portfolio_domain(domain, short), columns, bool(short)
@@ -64,36 +78,79 @@ class Mandate:
         return build_region(self.domain, self.columns)
 
     def pinned(self, pins: Array) -> Region:
-        """The region in which each weight equals its pin, unless that is NaN."""
+        """Raises `InfeasibleDomainError` if the pins leave no portfolio."""
         if np.isnan(pins).all():
             return self.region
         if self._pinned is None or self._pinned[0] != pins.tobytes():
             self._pinned = pins.tobytes(), build_region(self.domain & _Untradable(pins), self.columns)
         return self._pinned[1]
 
+    def kelly(self, relatives: Array, region: Region, ridge: Ridge, near: Solution | None = None) -> Solution:
+        """The certified growth-optimal weights for rows of a market, which need no copy and no check."""
+        rows = MemoryRows(relatives, np.zeros(len(relatives)), np.ones(len(relatives)))
+        return solve(Objective(PortfolioLog(), rows, ridge, self.domain, self.columns), region, near=near)
+
+    def allows(self, weights: Array) -> bool:
+        return bool(np.abs(self.nearest(weights) - weights).max() <= 1e-9)
+
     def nearest(self, target: Array, pins: Array | None = None) -> Array:
         """The Euclidean projection. Raises `InfeasibleDomainError` if the pins leave no portfolio."""
         pins = np.full(len(target), np.nan) if pins is None else pins
-        if self.plain:
-            return self._spread(target, pins)
+        spread = _spread(target, pins, self.short)
+        if self.plain or self._contains(spread):
+            return spread
+        capped = np.minimum(pins, self.region.upper)
+        weights = self._project(target, capped)
+        if excess := np.nansum(pins - capped):  # a halted asset has drifted past its cap; the rest make room
+            weights = np.where(np.isnan(pins), weights * (1 - excess / (1 - np.nansum(capped))), pins)
+        return weights
+
+    def _contains(self, weights: Array) -> bool:
+        region = self.region
+        if not isinstance(region, PolytopeRegion):
+            return False
+        return bool(contains(region.geometry, region.start.state, weights[None], _SLACK)[0])
+
+    def _project(self, target: Array, pins: Array) -> Array:
+        if (weights := self._from_last_face(target, pins)) is not None:
+            return weights
         region = self.pinned(pins)
         position = region.nearest(target, self._last[1] if self._last and self._last[0] is region else None)
         self._last = region, position
         return position.point
 
-    def allows(self, weights: Array) -> bool:
-        return bool(np.abs(self.nearest(weights) - weights).max() <= 1e-9)
+    def _from_last_face(self, target: Array, pins: Array) -> Array | None:
+        """Pins move in every period, and a new region would cost many times the projection itself."""
+        region, held = self.region, ~np.isnan(pins)
+        if self._last is None or not isinstance(region, PolytopeRegion):
+            return None
+        lower, upper = np.where(held, pins, region.lower), np.where(held, pins, region.upper)
+        last = self._last[1].state
+        face = Face(
+            np.where(held, pins, last.point), last.fixed | held, *(array.copy() for array in last[2:])
+        )
+        geometry, size = region.geometry._replace(lower=lower, upper=upper), len(pins)
+        settled = minimize(np.eye(size), np.zeros(size), target.copy(), geometry, face)
+        # The start was not feasible, so the answer counts only if it is.
+        if not (
+            settled
+            and all(contains(g, face, face.point[None], _SLACK)[0] for g in (geometry, region.geometry))
+        ):
+            return None
+        self._last = region, Position(face.point, face)
+        return face.point
 
-    def _spread(self, target: Array, pins: Array) -> Array:
-        """Share the surplus equally among the free weights, dropping those that it would make negative."""
-        free = np.isnan(pins)
-        weights = np.where(free, target, pins)
-        while free.any():
-            surplus = 1 - weights.sum()
-            if abs(surplus) > 1e-14:  # rounding is no reason to buy an asset
-                weights[free] += surplus / np.count_nonzero(free)
-            negative = weights < 0
-            if self.short or not negative.any():
-                break
-            weights[negative], free[negative] = 0.0, False
-        return weights
+
+def _spread(target: Array, pins: Array, short: bool) -> Array:
+    """Share the surplus equally among the free weights, dropping those that it would make negative."""
+    free = np.isnan(pins)
+    weights = np.where(free, target, pins)
+    while free.any():
+        surplus = 1 - weights.sum()
+        if abs(surplus) > 1e-14:  # rounding is no reason to buy an asset
+            weights[free] += surplus / np.count_nonzero(free)
+        negative = weights < 0
+        if short or not negative.any():
+            break
+        weights[negative], free[negative] = 0.0, False
+    return weights

@@ -70,8 +70,8 @@ class Backtest:
     @property
     def returns(self) -> pd.DataFrame:
         """The simple return of each period, after costs; 0 once a strategy is ruined."""
-        alive = self.wealth.shift(fill_value=1.0) > 0
-        return self._by_period(lambda account: account.net(self.cost) - 1).where(alive, 0.0)
+        factors = self._by_period(lambda account: account.net(self.cost))
+        return (factors - 1).where(factors.cummin().shift(fill_value=1.0) > 0, 0.0)
 
     @property
     def drawdown(self) -> pd.DataFrame:

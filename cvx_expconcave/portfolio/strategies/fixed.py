@@ -8,12 +8,13 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.domains import Domain
+from cvx_expconcave.errors import DataError
 from cvx_expconcave.portfolio.arguments import whole_number
-from cvx_expconcave.portfolio.growth import growth_optimal
 from cvx_expconcave.portfolio.ledger import Orders
 from cvx_expconcave.portfolio.mandate import Mandate
 from cvx_expconcave.portfolio.market import Market
 from cvx_expconcave.portfolio.strategies.base import Planned, read_portfolio
+from cvx_expconcave.regularizers import Ridge
 
 
 def _repeated(weights: Array, periods: int, every: int = 1) -> Orders:
@@ -55,16 +56,17 @@ class FixedWeights(Planned):
 
     weights: Any
     every: int = 1
-    short: bool = False
+    short: bool | float = False
 
     def __post_init__(self) -> None:
         whole_number(self.every, "every")
-        vars(self).update(weights=deepcopy(self.weights), short=bool(self.short))
+        vars(self).update(weights=deepcopy(self.weights))
 
     def orders(self, market: Market, start: int, mandate: Mandate) -> Orders:
-        return _repeated(
-            read_portfolio(self.weights, market.columns, self.short), len(market) - start, self.every
-        )
+        weights = read_portfolio(self.weights, market.columns, mandate.short)
+        if not mandate.allows(weights):
+            raise DataError(f"the short positions total more than short={self.short}")
+        return _repeated(weights, len(market) - start, self.every)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,4 +122,5 @@ class BestRebalanced(Planned):
     hindsight = True
 
     def orders(self, market: Market, start: int, mandate: Mandate) -> Orders:
-        return _repeated(growth_optimal(market[start:], self.domain, short=self.short).w, len(market) - start)
+        best = mandate.kelly(market.earned[start:], mandate.region, Ridge(0))
+        return _repeated(best.point, len(market) - start)

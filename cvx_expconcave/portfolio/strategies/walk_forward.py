@@ -5,12 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from cvx_expconcave.data.labels import quoted
-from cvx_expconcave.data.rows import MemoryRows
 from cvx_expconcave.domains import Domain
-from cvx_expconcave.engines.choice import solve
 from cvx_expconcave.errors import ConvergenceError, DataError, InfeasibleDomainError, NoMinimizerError
-from cvx_expconcave.losses import PortfolioLog
-from cvx_expconcave.objective import Objective
 from cvx_expconcave.portfolio.arguments import positive_number, whole_number
 from cvx_expconcave.portfolio.growth import with_cash
 from cvx_expconcave.portfolio.ledger import Orders, unlisted_conflict
@@ -61,7 +57,7 @@ class WalkForward(Planned):
         trades = (np.arange(start, len(market)) - self.train) % self.every == 0
         trades[0] = True
         weights = np.zeros((len(trades), len(market.columns)))
-        loss, region, solution = PortfolioLog(), mandate.region, None
+        region, solution = mandate.region, None
         for now in (np.flatnonzero(trades) + start).tolist():
             if not market.listed[now].any():
                 trades[now - start] = False
@@ -71,10 +67,10 @@ class WalkForward(Planned):
             except InfeasibleDomainError as error:
                 raise unlisted_conflict(error, market, now) from None
             window = market.earned[0 if self.expanding else now - self.train : now]
-            rows = MemoryRows(window, np.zeros(len(window)), np.ones(len(window)))
-            objective = Objective(loss, rows, self.regularizer, mandate.domain, market.columns)
             try:
-                solution = solve(objective, region, near=solution if region is previous else None)
+                solution = mandate.kelly(
+                    window, region, self.regularizer, solution if region is previous else None
+                )
             except (ConvergenceError, InfeasibleDomainError, NoMinimizerError) as error:
                 error.args = (f"in the window before period {quoted(market.dates[now])}, {error}",)
                 raise
