@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.data.dask_parts import Parts, Resident
+from cvx_expconcave.data.dask_parts import Parts, Resident, scratch_space
 from cvx_expconcave.data.rows import Block, MemoryRows, Rows, Summary, block_rows
 from cvx_expconcave.errors import DataError
 
@@ -83,7 +83,8 @@ class DaskRows(Rows, Resident):
     ) -> Summary:
         def summarise_chunk(chunk: Chunk) -> Summary:
             pieces = chunk.block.pieces(block_rows(chunk.block.X))
-            return functools.reduce(combine, (summarise(piece.weighted()) for piece in pieces))
+            with scratch_space():
+                return functools.reduce(combine, (summarise(piece.weighted()) for piece in pieces))
 
         return self.chunks.map(summarise_chunk).reduce(combine)
 

@@ -26,7 +26,7 @@ class Survey(NamedTuple):
     """What must be known of a piece, or of a whole argument, before it can be read."""
 
     length: int
-    first_label: int | None = 0  # set where the row labels count up in ones
+    numbering: tuple[int, int] | None = (0, 0)  # see `_numbering`
     label_hash: int | None = None  # the same for any order of the same row labels
     classes: tuple[Any, ...] = ()
 
@@ -44,9 +44,10 @@ class Argument(NamedTuple):
         """A task's argument that stands for these rows."""
         if not isinstance(self.pieces[0], TaskRef):
             return _cut([slice(start, stop)], self.pieces[0])
-        firsts, ends = self.edges[:-1], self.edges[1:]
-        used = np.flatnonzero((firsts < stop) & (ends > np.maximum(start, firsts)))
-        spans = [slice(max(start - firsts[k], 0), stop - firsts[k]) for k in used]
+        edges = self.edges
+        touched = range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop))
+        used = [k for k in touched if edges[k + 1] > edges[k]]
+        spans = [slice(max(start - edges[k], 0), stop - edges[k]) for k in used]
         return Task(None, _cut, spans, *(self.pieces[k] for k in used))
 
 
@@ -54,14 +55,34 @@ def _cut(spans: list[slice], *pieces: Any) -> Any:
     return stack([getattr(piece, "iloc", piece)[span] for piece, span in zip(pieces, spans)])
 
 
+def _numbering(index: Any) -> tuple[int, int] | None:
+    """The first label and the one after the last, if the labels only count rows, maybe restarting from 0.
+
+    Files without an index are numbered so. Such labels would name several rows, so positions replace them.
+    """
+    if not len(index):
+        return 0, 0
+    if index.name is not None or index.dtype.kind not in "iu" or index.hasnans:
+        return None
+    labels = np.asarray(index)
+    counts = ((np.diff(labels) == 1) | (labels[1:] == 0)).all()
+    return (int(labels[0]), int(labels[-1]) + 1) if counts else None
+
+
+def _labelled(surveys: Sequence[Survey]) -> bool:
+    following = 0
+    for numbering in (survey.numbering for survey in surveys if survey.length):
+        if numbering is None or numbering[0] not in (0, following):
+            return True
+        following = numbering[1]
+    return False
+
+
 def _survey(piece: Any, with_classes: bool) -> Survey:
     found = Survey(piece.shape[0])
     if isinstance(piece, pd.Series | pd.DataFrame):
-        index = piece.index
-        first = int(index[0]) if len(index) and index.dtype.kind in "iu" else 0
-        counts_up = not len(index) or index.equals(pd.RangeIndex(first, first + len(index)))
-        label_hash = int(pd.util.hash_pandas_object(index, categorize=False).to_numpy().sum())
-        found = Survey(len(index), first if counts_up and index.name is None else None, label_hash)
+        label_hash = int(pd.util.hash_pandas_object(piece.index, categorize=False).to_numpy().sum())
+        found = Survey(len(piece), _numbering(piece.index), label_hash)
     if with_classes:
         values = pd.Series(np.asarray(piece).ravel()).drop_duplicates()
         values = values[values.notna() & ~values.isin([np.inf, -np.inf])]
@@ -75,8 +96,7 @@ def _argument(pieces: list[Any], surveys: Sequence[Survey]) -> Argument:
     return Argument(
         pieces,
         edges,
-        # Files without an index number their rows from 0, each afresh.
-        labelled=any(survey.first_label not in (0, edge) for survey, edge in zip(surveys, edges)),
+        labelled=_labelled(surveys),
         label_hash=sum(hashes) % 2**64 if hashes else None,
         classes=list(dict.fromkeys(label for survey in surveys for label in survey.classes)),
     )

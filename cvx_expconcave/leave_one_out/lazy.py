@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.dask_parts import scratch_space
 from cvx_expconcave.data.dask_rows import Chunk, DaskRows, SomeLabels, by_chunk
 from cvx_expconcave.data.dataset import fetched_labels
 from cvx_expconcave.data.rows import Block, MemoryRows
@@ -21,6 +22,7 @@ from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import ConvergenceError, DataError
 from cvx_expconcave.leave_one_out.iteration import Folds
 from cvx_expconcave.leave_one_out.lazy_result import LazyLeaveOneOut, Overview
+from cvx_expconcave.leave_one_out.local_model import LocalModel
 from cvx_expconcave.leave_one_out.plan import Stage, stages
 from cvx_expconcave.leave_one_out.result import LeaveOneOut, assemble
 from cvx_expconcave.leave_one_out.stages import guiding_model, open_folds, run_stages, solve_folds
@@ -59,7 +61,7 @@ def lazy_leave_one_out(
         begun = rows.chunks.map(lambda chunk: open_folds(chunk.block))
         settled, hard = Overview(), np.arange(rows.count)
     else:
-        begun = rows.chunks.map(lambda chunk: run_stages(model, first, chunk.block, rows.count))
+        begun = rows.chunks.map(partial(_first_stage, model, first, rows.count))
         begun = begun.held(8 * rows.count * (rows.width + 1))
         outcomes = rows.chunks.map(partial(_outcome, describe, rows.count), begun)
         settled, hard, hard_count = outcomes.reduce(partial(_Outcome.plus, most=rows.most_taken))
@@ -94,6 +96,11 @@ def _describe(
     """The in-memory result for the folds of some rows."""
     alone = replace(objective, rows=MemoryRows(*block[:3], objective.rows.column_norms))
     return replace(assemble(alone, solution, labels, None, folds), rows=block.position)
+
+
+def _first_stage(model: LocalModel, first: list[Stage], count: int, chunk: Chunk) -> Folds:
+    with scratch_space():
+        return run_stages(model, first, chunk.block, count)
 
 
 def _labels(chunk: Chunk, count: int) -> Sequence[Any]:

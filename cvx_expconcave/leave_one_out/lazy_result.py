@@ -4,6 +4,7 @@ import operator
 import os
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from cvx_expconcave.data.dask_rows import DaskRows
 from cvx_expconcave.data.rows import Block, Rows, Summary
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.leave_one_out.result import LeaveOneOut
+
+_ROWS_DRAWN = 2_000
 
 
 class Overview(NamedTuple):
@@ -139,6 +142,20 @@ class LazyLeaveOneOut(LeaveOneOut):
         finally:
             if files.exists(staging):
                 files.rm(staging, recursive=True)
+
+    def plot(self, ax: Any = None) -> Any:
+        """As `LeaveOneOut.plot`. Only the rows that are drawn come to the driver."""
+        step = 1 + len(self.row_labels) // _ROWS_DRAWN
+
+        def drawn(*parts: tuple[Array, Array]) -> tuple[Array, Array]:
+            rows, stability = map(np.concatenate, zip(*parts))
+            kept = rows % step == 0
+            kept[np.argsort(-stability, kind="stable")[:_ROWS_DRAWN]] = True
+            return rows[kept], stability[kept]
+
+        rows, stability = self._chunks.map(lambda folds: drawn((folds.rows, folds.stability))).reduce(drawn)
+        shown = replace(self._empty, rows=rows, stability=stability, row_labels=self.row_labels)
+        return replace(shown, losses=np.array([self.risk]), sample_weight=np.ones(1)).plot(ax)
 
     def __repr__(self) -> str:
         return (
