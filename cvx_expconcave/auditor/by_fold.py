@@ -11,6 +11,7 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array, row_dots
 from cvx_expconcave.auditor.gradients import Gram, LocalNorm, tangent
+from cvx_expconcave.auditor.optimality import Optimality
 from cvx_expconcave.auditor.swapped import Screen, Screened
 from cvx_expconcave.auditor.tally import Tally, around, tally
 from cvx_expconcave.constants.hull import FoldBlock
@@ -59,6 +60,7 @@ class FoldJudge:
     error: float  # of ŵ
     stride: int  # between the rows whose sides are kept
     curved: Curved | None
+    optimality: Optimality | None  # only for folds that the caller supplied
 
     def __call__(self, block: FoldBlock) -> Findings:
         _, y, weight, position = block.rows
@@ -71,20 +73,29 @@ class FoldJudge:
         sums, screened = {"stability": stability.sum(axis=1)}, None
         kept = slice(None) if block.regular.all() else np.flatnonzero(block.regular)
         sample = np.flatnonzero(position[kept] % self.stride == 0)
+        change, reach = block.held_out - block.fitted, (block.errors + self.error) * block.lengths
+        u = around(fit.slope * change, np.abs(fit.slope) * reach + fit.slope_doubt * (np.abs(change) + reach))
+        if self.optimality is not None:
+            sides["fold_feasibility"] = self.optimality.outside(block), around(block.errors)
+            sides["fold_optimality"] = self.optimality.bend(block, block.errors + self.error), u
         if self.curved is not None:
-            change = block.held_out - block.fitted
-            reach = pad + self.error * block.lengths
-            u = around(
-                fit.slope * change, np.abs(fit.slope) * reach + fit.slope_doubt * (np.abs(change) + reach)
-            )
             more_sides, more_sums = self._curved(self.curved, block, fit.steepness, u, stability)
             sides, sums = sides | more_sides, sums | more_sums
             screened = self.curved.screen(block, stability, fold.steepness, precise, self.stride)
+        all_precise, precise = bool(precise.all()), precise[kept]
+        # The conditions for a minimiser may be identities, which every row meets only within its doubt.
         tallies = {
-            name: tally(lhs[:, kept], rhs[:, kept], position[kept], precise[kept], sample)
+            name: tally(
+                lhs[:, kept],
+                rhs[:, kept],
+                position[kept],
+                precise,
+                sample,
+                precise & name.startswith("fold_"),
+            )
             for name, (lhs, rhs) in sides.items()
         }
-        return Findings(tallies, sums, bool(precise.all()), screened)
+        return Findings(tallies, sums, all_precise, screened)
 
     def _curved(
         self, curved: Curved, block: FoldBlock, steepness: Array, u: Array, stability: Array

@@ -35,7 +35,8 @@ def audit(
         constants: Take α, β, C and σ over the "domain", or over the "observed" folds. "auto" takes the
             domain where they are finite there.
         form: "corrected", or "printed" for the statements as published, some of which are false.
-        folds: The result of `fit.leave_one_out()`, if it is at hand. Its points and error bounds are read.
+        folds: The result of `fit.leave_one_out()`, if it is at hand. Its points and error bounds are read,
+            and two more checks test that they are minimisers.
         sigma: A σ to use in place of the derived one. One that is too large is reported as a violation.
 
     >>> import cvx_expconcave as ce

@@ -8,6 +8,7 @@ import numpy as np
 from cvx_expconcave.arrays import EPS, Array, norm
 from cvx_expconcave.auditor.by_fold import Curved, Findings, FoldJudge, K
 from cvx_expconcave.auditor.gradients import LocalNorm, gradient_gram
+from cvx_expconcave.auditor.optimality import Optimality
 from cvx_expconcave.auditor.report import Check, Report
 from cvx_expconcave.auditor.searches import probe_moves, search_lemma7, search_local_convexity
 from cvx_expconcave.auditor.swapped import Screen, judge_suspects
@@ -39,6 +40,10 @@ STATEMENTS = {
     "sharp_smoothness": "Δᵢ ≤ (1 + β/(2λ))uᵢ",
     "sharp_stability": "mean Δᵢ ≤ (1 + K)(1 + β/(2λ))Σbᵢ/(αn)",
 }
+_OF_SUPPLIED_FOLDS = {
+    "fold_feasibility": "the distance of ŵᵢ from the domain ≤ its error bound",
+    "fold_optimality": "Σⱼ≠ᵢcⱼ(xⱼ·δ)² + λ‖δ‖² ≤ uᵢ, for δ = ŵᵢ − ŵ and cⱼ the least curvature of fⱼ",
+}
 _AS_PRINTED = {
     "eq9": "‖ŵᵢ − ŵ‖_Hᵢ ≤ (2/σ)√qᵢ",
     "lemma6": "Δᵢ ≤ 6(β/λ)qᵢ/σ",
@@ -58,6 +63,8 @@ def audit_fit(fit: Fit, over: str, printed: bool, folds: LeaveOneOut | None, sig
     title = f"Audit of Koren and Levy, {'as printed' if printed else 'corrected'}"
     title += "" if sigma is None else f", with σ = {sigma:g} as given"
     statements = STATEMENTS | (_AS_PRINTED if printed else {})
+    supplied = folds is not None
+    statements |= _OF_SUPPLIED_FOLDS if supplied else {}  # our own folds come certified
     if objective.rows.width > MOST_COLUMNS:
         raise DataError(f"an audit takes at most {MOST_COLUMNS:,} columns, since it factors d × d matrices")
     if fit.error_bound == np.inf:
@@ -79,7 +86,8 @@ def audit_fit(fit: Fit, over: str, printed: bool, folds: LeaveOneOut | None, sig
             None if "lemma7" in premises else _curvature(objective, constants, hull, error, printed, sigma)
         )
         stride = -(-objective.rows.count // _ROWS_KEPT)
-        judge = FoldJudge(objective.loss, objective.ridge, norm(center), error, stride, curved)
+        optimality = Optimality(objective, region, hull) if supplied else None
+        judge = FoldJudge(objective.loss, objective.ridge, norm(center), error, stride, curved, optimality)
         findings = over_folds(objective, folds, judge, Findings.merge)
         tallies = findings.tallies
         if curved is not None:
@@ -137,7 +145,7 @@ def _failed_premises(objective: Objective, survey: Survey, hull: Hull) -> dict[s
     constants = survey.constants
     curved = [name for name in STATEMENTS if name != "lemma5_nonnegative"]
     sums = "lemma8_count", "lemma8_sum", *_MEANS
-    by_fold = [name for name in STATEMENTS if name not in (*sums, *_SEARCHES)]
+    by_fold = [name for name in STATEMENTS | _OF_SUPPLIED_FOLDS if name not in (*sums, *_SEARCHES)]
     premises: list[tuple[bool, Any, str]] = [
         (constants.alpha > 0, curved, f"the loss is not exp-concave over {constants.place}"),
         (bool(np.isfinite(constants.C)), curved, f"the loss is not bounded over {constants.place}"),

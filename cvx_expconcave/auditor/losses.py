@@ -59,9 +59,11 @@ def audit_loss(loss: Loss, low: float, high: float, y: Any = 0.0, *, alpha: floa
         for name, text in _STATEMENTS.items()
     ]
     if custom.smooth:
-        checks = []
+        checks, formulas = [], dict(zip(_STATEMENTS, (custom.value, custom.slope, custom.curvature)))
         for name, (miss, allowed) in custom.mismatches(z, each).items():
-            k = int(np.argmax(miss / allowed))
+            undefined = np.isnan(formulas[name](z, each))
+            miss, allowed = np.where(undefined, np.inf, miss), np.where(undefined, 1.0, allowed)
+            k = int(np.argmax(np.nan_to_num(miss / allowed)))
             witness = {"z": float(z[k]), "y": float(each[k])}
             checks.append(
                 Check.compare(

@@ -204,7 +204,7 @@ def _local_convexity(g: _Function, x: Array, probes: Array, sigma: float, size: 
     if not len(kept):
         return Check.not_applicable("local_strong_convexity", "g₂ is not finite at x₁")
     height = around(ends - start - slope, 2 * np.abs(coarse - slope) + rounding)
-    found = tally(sigma / 2 * size(moves)[:, kept] ** 2, height[:, kept], kept, rounding_only=True)
+    found = tally(sigma / 2 * size(moves)[:, kept] ** 2, height[:, kept], kept, equal_within_doubt=True)
     witness = {"point": tuple(probes[found.outcome()[1].position].tolist())}
     return found.check("local_strong_convexity", searched=True, witness=witness)
 

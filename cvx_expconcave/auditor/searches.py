@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array
+from cvx_expconcave.arrays import EPS, Array
 from cvx_expconcave.auditor.gradients import Tangent, tangent, value_rounding
 from cvx_expconcave.auditor.report import Check
 from cvx_expconcave.auditor.tally import around, tally
@@ -45,12 +45,20 @@ def search_lemma7(
     start = Tangent(*(array[:, _STARTS] for array in nodes))
     run = z[:, _ENDS] - z[:, _STARTS]
     lhs, rhs, doubt = _chord(start, nodes.value[:, _ENDS], nodes.value_doubt[:, _ENDS], run, sigma)
+    starts, ends = _STARTS, _ENDS
+    if objective.loss.smooth:
+        # Chords of length 0, divided by their length squared, which no cancellation hides.
+        bend = weight[:, None] * objective.loss.curvature(z, y[:, None])
+        blur = 1e-10 * np.abs(nodes.slope) + 8 * EPS * bend * (np.abs(z) + 1)
+        limits = sigma * nodes.slope**2 / 2, bend / 2, sigma * blur * (np.abs(nodes.slope) + blur)
+        lhs, rhs, doubt = map(np.hstack, zip((lhs, rhs, doubt), limits))
+        starts, ends = (np.append(chords, np.arange(len(_NODES))) for chords in (starts, ends))
     # Each row's worst chord is the one that is tightest beyond doubt.
     rows, chord = np.arange(len(z)), np.argmax(np.nan_to_num((lhs - doubt) / (np.abs(rhs) + doubt)), axis=1)
     lhs, rhs, doubt = (array[rows, chord] for array in (lhs, rhs, doubt))
-    found = tally(around(lhs, doubt / 2), around(rhs, doubt / 2), position, rounding_only=True)
+    found = tally(around(lhs, doubt / 2), around(rhs, doubt / 2), position, equal_within_doubt=True)
     k = int(np.argmax(position == found.outcome()[1].position))
-    witness = {"from": float(z[k, _STARTS[chord[k]]]), "to": float(z[k, _ENDS[chord[k]]])}
+    witness = {"from": float(z[k, starts[chord[k]]]), "to": float(z[k, ends[chord[k]]])}
     return found.check("lemma7", row_labels, witness=witness, **details)
 
 
@@ -98,7 +106,7 @@ def search_local_convexity(
     penalty = np.square(moves) @ objective.ridge / 2
     doubt = doubt + objective.summation_noise * (lhs + np.abs(rhs) + penalty)
     sides = around(lhs - own_lhs + penalty, doubt / 2), around(rhs - own_rhs + penalty, doubt / 2)
-    found = tally(*sides, rounding_only=True)
+    found = tally(*sides, equal_within_doubt=True)
     k = found.outcome()[1].position
     witness = {"point": tuple((center + moves[k]).tolist())}
     return found.check("local_strong_convexity", row=row_labels[int(position[k])], witness=witness, **details)

@@ -81,9 +81,9 @@ def tally(
     position: Array | None = None,
     precise: Array | bool = True,
     sample: Array | slice = slice(None),
-    rounding_only: bool = False,
+    equal_within_doubt: Array | bool = False,
 ) -> Tally:
-    """Judge lhs ≤ rhs at each position. With `rounding_only`, sides within the doubt are simply equal."""
+    """Judge lhs ≤ rhs at each position. `equal_within_doubt` is for sides that no more work could part."""
     lhs, rhs = np.broadcast_arrays(lhs.reshape(3, -1), rhs.reshape(3, -1))
     position = np.arange(lhs.shape[1]) if position is None else position
 
@@ -101,7 +101,9 @@ def tally(
             violated = lhs[0] > rhs[2] + _ROUNDING * np.abs(rhs[2])
             unsure = ~clear & ~violated
             vanishing = unsure & precise & vanishes(lhs) & (doubt < np.inf)
-            tight = unsure & ~vanishing & ((doubt <= TIGHT * lhs[1]) | (rounding_only & (doubt < np.inf)))
+            tight = (
+                unsure & ~vanishing & ((doubt <= TIGHT * lhs[1]) | (equal_within_doubt & (doubt < np.inf)))
+            )
             kinds = {
                 "violated": (violated, ratio),
                 "open": (unsure & ~vanishing & ~tight, np.where(np.isnan(doubt), np.inf, doubt)),

@@ -65,7 +65,7 @@ def over_folds(
     def chunk(rows: Block, part: LeaveOneOut) -> Any:
         if not (np.diff(rows.position) > 0).all() and len(np.unique(rows.position)) < len(rows.position):
             raise DataError("the folds name some row twice")
-        size = max(block_rows(part.points) // 4, 256)
+        size = max(block_rows(part.points) // 2, 256)
         cuts = (slice(first, first + size) for first in range(0, len(rows.y), size))
         pieces = (piece(rows.select(cut), part.points[cut], part.error_bounds[cut]) for cut in cuts)
         return functools.reduce(either, pieces, None)

@@ -1,0 +1,73 @@
+"""Tests that supplied folds are minimisers, far sharper than any bound that rests on α.
+
+The optimality conditions of ŵ and ŵᵢ add up to Σⱼ≠ᵢ(∇fⱼ(ŵᵢ) − ∇fⱼ(ŵ))·δ + λ‖δ‖² ≤ uᵢ. Each term of the
+sum is at least the row's least curvature over the folds' hull, times (xⱼ·δ)².
+"""
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, row_dots, row_norms
+from cvx_expconcave.auditor.tally import around
+from cvx_expconcave.constants.hull import FoldBlock, Hull
+from cvx_expconcave.data.rows import Block
+from cvx_expconcave.domains.polytope import PolytopeRegion
+from cvx_expconcave.domains.region import Region
+from cvx_expconcave.losses import CustomLoss
+from cvx_expconcave.losses.intervals import least
+from cvx_expconcave.objective import Objective
+
+
+class Optimality:
+    """`matrix` lies below the objective's Hessian throughout the hull."""
+
+    def __init__(self, objective: Objective, region: Region, hull: Hull) -> None:
+        self.lower, self.upper = region.lower, region.upper
+        self.geometry = region.geometry if isinstance(region, PolytopeRegion) and region.limits else None
+        self.loss, self.hull, self.rounding = (
+            objective.loss,
+            hull,
+            4 * objective.rows.width * objective.summation_noise,
+        )
+        self.matrix = objective.rows.reduce(lambda block: block.gram(self._least(block))) + np.diag(
+            objective.ridge
+        )
+
+    def _least(self, block: Block) -> Array:
+        loss, y = self.loss, block.y
+        if loss.quadratic or not loss.smooth:
+            return block.weight * loss.quadratic
+        with np.errstate(all="ignore"):
+            low, high = self.hull.range(block.X)
+            if isinstance(loss, CustomLoss):  # its curvature need not be monotone
+                bends = least(lambda z: loss.curvature(z, y[:, None]), low, high)[0] * (1 - loss.margin)
+            else:
+                bends = loss.curvature_range(low, high, y)[0]
+        return block.weight * np.where(np.isfinite(high - low) & (bends > 0), bends, 0.0)
+
+    def bend(self, block: FoldBlock, errors: Array) -> Array:
+        """The enclosure of each fold's δᵀMδ, without its own row."""
+        moves, diagonal = block.moves, self.matrix.diagonal()
+        own = self._least(block.rows) * (block.held_out - block.fitted) ** 2
+        squared = around(
+            row_dots(moves @ self.matrix, moves) - own, self.rounding * (np.square(moves) @ diagonal)
+        )
+        return (
+            np.maximum(np.sqrt(np.maximum(squared, 0)) + around(0.0, errors * diagonal.sum() ** 0.5), 0) ** 2
+        )
+
+    def outside(self, block: FoldBlock) -> Array:
+        """A lower bound on each fold's distance from the domain. Of a conic one only the bounds count."""
+        points, shape = self.hull.center + block.moves, self.geometry
+        excess = [row_norms(points - np.clip(points, self.lower, self.upper))]
+        if shape is not None:
+            w, misses = (
+                points[:, : shape.width],
+                (points @ shape.A.T - shape.b) / np.maximum(row_norms(shape.A), 1e-300),
+            )
+            misses[:, : shape.equalities] = np.abs(misses[:, : shape.equalities])
+            balls = (
+                row_norms(w) - shape.l2_radius,
+                (np.abs(w).sum(axis=1) - shape.l1_radius) / shape.width**0.5,
+            )
+            excess += [misses.max(axis=1, initial=0.0), *balls]
+        return np.maximum(around(np.max(excess, axis=0), self.rounding * row_norms(points)), 0)
