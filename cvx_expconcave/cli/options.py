@@ -1,13 +1,13 @@
 """The groups of options that commands share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
+import typer
+
 from cvx_expconcave.cli.grouping import option
-from cvx_expconcave.errors import DataError
 
 
 class LossName(StrEnum):
@@ -140,24 +140,17 @@ class Limits:
     ] = None
 
 
-def _spelled(flag: str, words: dict[str, str], any_character: bool = False) -> Callable[[str], str]:
-    def character(text: str) -> str:
-        found = words.get(text.lower(), text)
-        if found in words.values() or (
-            any_character and len(found) == 1 and found.isascii() and found.isprintable() and found != '"'
-        ):
-            return found
-        raise DataError(
-            f"{flag} takes {' or '.join(words)}{', or one character' * any_character}, not {text!r}"
-        )
-
-    return character
+def _separator(text: str) -> str:
+    found = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text)
+    if len(found) != 1 or found not in ",;\t |:~^":
+        raise typer.BadParameter(f"give comma, semicolon, tab, space or one of | : ~ ^, not {text!r}")
+    return found
 
 
-_SEPARATOR = _spelled(
-    "--separator", {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}, True
-)
-_DECIMAL = _spelled("--decimal", {"point": ".", "comma": ","})
+def _decimal(text: str) -> str:
+    if (found := {"point": ".", "comma": ","}.get(text.lower(), text)) not in (".", ","):
+        raise typer.BadParameter(f"give point or comma, not {text!r}")
+    return found
 
 
 @dataclass(frozen=True)
@@ -168,12 +161,12 @@ class Reading:
             "Text files",
             "--separator",
             "CHAR",
-            "A character, or comma, semicolon, tab or space.",
-            parser=_SEPARATOR,
+            "comma, semicolon, tab, space or one of | : ~ ^",
+            parser=_separator,
         ),
     ] = None
     decimal: Annotated[
-        str | None, option("Text files", "--decimal", "MARK", "point or comma.", parser=_DECIMAL)
+        str | None, option("Text files", "--decimal", "MARK", "point or comma.", parser=_decimal)
     ] = None
     header_line: Annotated[
         int | None,

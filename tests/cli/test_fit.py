@@ -145,7 +145,7 @@ def test_a_faulty_limits_file_is_refused(limits, cause, table, tmp_path):
         (["--limits", "absent.toml"], "absent.toml"),
         (["--plot", "picture.txt"], ".png"),
         (["--out", "absent/out.csv"], "no folder"),
-        (["--scheduler", "tcp://127.0.0.1:8786"], "needs a Parquet"),
+        (["--scheduler", "inproc://unused"], "needs a Parquet"),
     ],
 )
 def test_bad_options_end_in_one_line(flags, cause, table):

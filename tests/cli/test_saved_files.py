@@ -229,6 +229,15 @@ def test_numbers_can_be_names(tmp_path):
     assert fit["coefficients"] == pytest.approx({"column 1": 14 / 11})
 
 
+def test_a_ticker_is_not_taken_for_the_dates(tmp_path):
+    path = saved(tmp_path, "T,Date,DAY\n17,2024-01-02,2\n18,2024-01-03,4\n")
+    assert list(answer("backtest", path, *BACKTEST)["final_weights"]["uniform"]) == ["T", "DAY"]
+
+
+def test_a_dash_can_be_a_class(tmp_path):
+    assert answer("fit", saved(tmp_path, "x,y\n1,+\n2,-\n"), "--target", "y")["positive_class"] == "-"
+
+
 def test_percentages_and_an_empty_first_row_of_returns(tmp_path):
     path = saved(tmp_path, "Date,a,b\n2024-01-02,,\n2024-01-03,10%,-2%\n")
     found = answer("backtest", path, "--kind", "returns", "--strategy", "uniform")

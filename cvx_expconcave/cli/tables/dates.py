@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cvx_expconcave.cli.tables.layout import is_value
-from cvx_expconcave.cli.tables.numbers import parse
+from cvx_expconcave.cli.tables.numbers import is_monotonic, is_whole, parse
 from cvx_expconcave.cli.tables.sheet import Sheet, is_missing, is_text
 from cvx_expconcave.errors import DataError
 
@@ -45,20 +44,22 @@ _EPOCHS = ((1e4, 8e4, "D", "1899-12-30"), (1e8, 1e10, "s", "unix"), (1e11, 1e13,
 
 
 def find_date_column(sheet: Sheet) -> str | None:
-    """The first column that holds dates, or that counts periods under a name that says so."""
+    """The first column that holds dates or, failing that, whose name says that it counts periods."""
     for name, cells in sheet.columns.items():
-        if pa.types.is_temporal(cells.type):
+        if pa.types.is_temporal(cells.type) or (is_text(cells) and _is_date(cells[0].as_py() or "")):
             return name
-        first = str(cells[0].as_py())
-        if is_text(cells) and _readings(_split_time(pd.Series([first]))[0]):
-            if not re.fullmatch(r"\d+\.\d+\.\d{3}", first):  # which groups thousands
-                return name
-        elif _NAME.fullmatch(name) and is_value(first):
-            # DAY and T are tickers too, and prices have fractions.
-            numbers = parse(cells, ".")
-            if name.lower().startswith("dat") or (numbers == np.round(numbers)).all():
-                return name
+    for name in filter(_NAME.fullmatch, sheet.columns):
+        numbers = parse(sheet.columns[name], ".")
+        # DAY and T are tickers too, but prices have fractions and go both ways.
+        if name.lower().startswith("dat") or (is_whole(numbers) and is_monotonic(numbers)):
+            sheet.notes.append(f"took column {name!r} as the dates")
+            return name
     return None
+
+
+def _is_date(cell: str) -> bool:
+    # Trying every format is slow on thousands of columns, and a plain number fits none.
+    return not re.fullmatch(r"[-+]?\d*[.,]?\d*", cell) and bool(_readings(_split_time(pd.Series([cell]))[0]))
 
 
 def read_dates(sheet: Sheet, name: str, date_format: str | None) -> pd.Index:

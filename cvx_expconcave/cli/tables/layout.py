@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from cvx_expconcave.errors import DataError
 
-MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "-", "–", "?", ".")
+NO_LABEL = ("", "na", "n/a", "nan", "null", "#n/a", "<na>", "?")
+MISSING = (*NO_LABEL, "none", "-", "–", ".")  # these may name a class, but not a number
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 100
 _SAMPLE_CHARACTERS = 2_000_000
@@ -42,7 +43,7 @@ def split(text: str, separator: str, limit: int | None = None) -> list[list[str]
     """The cells of the first rows, without surrounding space."""
     try:
         rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=separator != " ")
-        return [[cell.strip() for cell in row] for row in islice(rows, limit)]
+        return [[cell.strip().strip("\ufeff\u200b") for cell in row] for row in islice(rows, limit)]
     except csv.Error as error:
         raise DataError(f"the file is not a table, or has a quote that is never closed: {error}") from None
 
@@ -66,7 +67,7 @@ def find_layout(text: str, separator: str | None, header_line: int | None) -> La
     if header_line is None and first != below[0]:
         raise DataError(
             f"lines {header.number} and {below[0].number} both look like column names or units; "
-            f"say which is the header, as in --header-line {header.number}"
+            f"say which is the header, with --header-line {header.number} or {below[0].number}"
         )
     body = below[below.index(first) :]
     width = _width(body)

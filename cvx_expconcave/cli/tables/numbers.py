@@ -136,18 +136,26 @@ def _ends_in_totals(matrix: Array) -> bool:
     return 2 <= summed.sum() > len(last) / 2 and bool(last[summed].all())
 
 
+def is_whole(values: Array) -> bool:
+    return bool((values == np.round(values)).all())
+
+
+def is_monotonic(values: Array) -> bool:
+    steps = np.diff(values)
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
 def why_identifier(sheet: Sheet, name: str, values: Array) -> str | None:
     """Why a column of numbers seems to label the rows rather than to measure them."""
     if name in sheet.unnamed:
         return "has no name"
-    if (values != np.round(values)).any():
+    if not is_whole(values):
         return None
     if _IDENTIFIER.fullmatch(name):
         return "looks like an ID"
     if len(values) >= _ROW_NUMBERS_FROM and len(sheet.columns) > 2:
-        steps, gaps = np.diff(values), np.diff(np.sort(values))
-        counts = (gaps == 1).all()
-        if name == next(iter(sheet.columns)) and (counts or (steps > 0).all() or (steps < 0).all()):
+        counts = (np.diff(np.sort(values)) == 1).all()
+        if name == next(iter(sheet.columns)) and (counts or is_monotonic(values)):
             return "looks like a row number or a date"
         if counts and values.min() in (0, 1):
             return "looks like a row number"

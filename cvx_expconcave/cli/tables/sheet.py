@@ -42,10 +42,10 @@ def is_text(cells: Any) -> bool:
     return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
 
 
-def is_missing(cells: Any) -> Array:
+def is_missing(cells: Any, marks: Sequence[str] = MISSING) -> Array:
     missing = pc.is_null(cells, nan_is_null=True)
     if is_text(cells):
-        missing = pc.or_(missing, pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)))
+        missing = pc.or_(missing, pc.is_in(pc.utf8_lower(cells), pa.array(marks)))
     return np.asarray(missing)
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from cvx_expconcave.cli.names import find, find_all
 from cvx_expconcave.cli.options import LossName, Model, Selection
+from cvx_expconcave.cli.tables.layout import NO_LABEL
 from cvx_expconcave.cli.tables.numbers import decimal_mark, parse, read_numbers
 from cvx_expconcave.cli.tables.selection import refuse_identifiers, select
 from cvx_expconcave.cli.tables.sheet import Sheet, is_missing, is_text
@@ -94,13 +95,13 @@ def _holds_labels(cells: Any) -> bool:
     if not is_text(cells):
         return False
     values = cells.unique()[:_MOST_LEVELS]
-    values = values.filter(~is_missing(values))
+    values = values.filter(~is_missing(values, NO_LABEL))
     numbers = np.isfinite(parse(values, ".")) | np.isfinite(parse(values, ","))
     return numbers.sum() < min(len(values), 2)
 
 
 def _labels(cells: Any) -> Any:
-    return cells.cast(pa.string()).to_pandas().mask(is_missing(cells)).to_numpy()
+    return cells.cast(pa.string()).to_pandas().mask(is_missing(cells, NO_LABEL)).to_numpy()
 
 
 def _row_labels(sheet: Sheet, name: str | None) -> pd.Index:
