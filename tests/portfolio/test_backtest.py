@@ -238,7 +238,7 @@ def test_a_sweep_is_the_same_in_threads_processes_and_dask():
     expected = pf.sweep(MARKET, strategies, [0, 0.01])
     pd.testing.assert_frame_equal(expected.loc[0.01], pf.backtest(MARKET, strategies, 0.01).summary())
     with distributed.Client(
-        processes=False, n_workers=2, protocol="tcp://", host="127.0.0.1", dashboard_address=None
+        processes=False, n_workers=2, protocol="tcp://", host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ):
         for backend in ("threading", "loky", "dask"):
             with joblib.parallel_config(backend):

@@ -55,7 +55,7 @@ def test_leaving_a_period_out_matches_refits():
     held_out = np.log((refits * relatives).sum(axis=1)).mean()
     assert fit.optimism == pytest.approx(fit.growth - held_out, abs=1e-6) and fit.optimism > 1e-5
     turnover, influence = np.abs(refits - fit.w).sum(axis=1), fit.influence()
-    assert influence.index[0] == MARKET.dates[turnover.argmax()]
+    assert influence["turnover"].is_monotonic_decreasing
     np.testing.assert_allclose(influence["turnover"][MARKET.dates], turnover, atol=1e-3)
 
 
