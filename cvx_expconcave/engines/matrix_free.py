@@ -125,7 +125,8 @@ def _steps(
             hessian.move_to(objective, here.point)
         # Solve more exactly as the steps prove better, so that no pass is spent on a poor model.
         forcing = min(max((size / last) ** 2, 1e-6), 0.15) if last else 0.15
-        target = descend(hessian, shape, here.point, here.evaluation.gradient, forcing, goal() * left.modulus)
+        modulus = hessian.diagonal[shape.width :].min(initial=left.modulus)
+        target = descend(hessian, shape, here.point, here.evaluation.gradient, forcing, goal() * modulus)
         before, here = here, advance(objective, here, Position(target, None), None, False)
         unmeasurable = before.value - here.value <= here.evaluation.value_noise
         stalls = stalls + 1 if unmeasurable and size > least / 2 else 0
@@ -159,7 +160,7 @@ def _iterate(
     bounds = certify_carefully(hessian, shape, now.here, now.left)
     if acceptable(now.here.point, bounds.error, bounds.gap, now.here.evaluation.value_noise):
         return now, bounds
-    flat = objective.intercept and bounds.error == np.inf
+    flat = bool(objective.intercept and bounds.error == np.inf)
     raise ConvergenceError(
         "rounding stopped the matrix-free method short of a certificate; "
         + "the intercept may not be unique. Otherwise " * flat

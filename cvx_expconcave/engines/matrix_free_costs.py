@@ -21,10 +21,10 @@ def _sparse_pairs(rows: Rows, of_rows: bool) -> float | None:
 
 def product_cost(rows: Rows) -> float:
     """One iteration of conjugate gradients."""
-    X = rows.whole.X if isinstance(rows, MemoryRows) else None
-    data = (
-        0.4 * rows.count * rows.width if X is None or isinstance(X, np.ndarray) else X.nnz + 10 * rows.count
-    )
+    if not isinstance(rows, MemoryRows):  # each pass is scheduled, and may read the rows again
+        return 3.0 * rows.count * rows.width + 2e7
+    X = rows.whole.X
+    data = 0.4 * X.size if isinstance(X, np.ndarray) else X.nnz + 10 * rows.count
     return data + 4 * rows.width + 30_000
 
 

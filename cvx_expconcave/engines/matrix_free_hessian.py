@@ -94,23 +94,28 @@ class Hessian:
         if np.count_nonzero(free) > rank:
             squares = squares + np.partition(squares[free], -1 - rank // 20)[-1 - rank // 20]
         scale = free / (shift + 0.1 * squares)
+        if self.objective.intercept:
+            scale[-1] = max(scale[-1], 1 / self.diagonal[-1])
         return lambda residual: scale * residual
 
     def _row_inverse(self, free: Array, shift: float) -> Inverse:
-        """Woodbury's identity. It gives the intercept the ridge too, which costs one more iteration."""
+        """Woodbury's identity. It needs a ridge on the intercept too, which costs one more iteration."""
         from scipy.linalg import cho_factor, cho_solve
 
         X = self.objective.rows.take(slice(None)).X
         if self._gram is None or (self._gram[0] != free).any():
             self._gram = free, row_gram(X if free.all() else X[:, np.flatnonzero(free)])
         roots = np.sqrt(self.factors)
-        inner = roots[:, None] * self._gram[1] * roots
+        give = np.ones(len(free))
+        if self.objective.intercept:  # that ridge must not outweigh its curvature
+            give[-1] = max(shift / self.diagonal[-1], 1)
+        inner = roots[:, None] * (self._gram[1] + (give[-1] - 1)) * roots
         shift = max(shift, _LEAST_SHIFT * inner.trace())
         inner.flat[:: len(inner) + 1] += shift
         factor = cho_factor(inner.T, overwrite_a=True, check_finite=False)
 
         def inverse(residual: Array) -> Array:
-            pulls = roots * cho_solve(factor, roots * (X @ residual), check_finite=False)
-            return (residual - pulls @ X) * free / shift
+            pulls = roots * cho_solve(factor, roots * (X @ (give * residual)), check_finite=False)
+            return (residual - pulls @ X) * give * free / shift
 
         return inverse

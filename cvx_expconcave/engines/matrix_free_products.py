@@ -1,4 +1,4 @@
-"""XᵀDXv and the diagonal of XᵀDX for one block of rows, and the copy of sparse rows that halves their cost."""
+"""XᵀDXv and the diagonal of XᵀDX for one block of rows, and a copy of sparse rows that speeds them."""
 
 from typing import NamedTuple
 

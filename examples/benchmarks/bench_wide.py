@@ -1,4 +1,4 @@
-"""Wide problems against scikit-learn: sparse text-like data, and dense data with far more columns than rows."""
+"""Wide problems against scikit-learn: sparse text-like data, and dense data with few rows."""
 
 import time
 import warnings
