@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array, row_dots
+from cvx_expconcave.arrays import Array, Matrix, row_dots
 from cvx_expconcave.auditor.gradients import Gram, LocalNorm, tangent
 from cvx_expconcave.auditor.optimality import Optimality
+from cvx_expconcave.auditor.span import Span
 from cvx_expconcave.auditor.swapped import Screen, Screened
 from cvx_expconcave.auditor.tally import Tally, around, tally
 from cvx_expconcave.constants.hull import FoldBlock
@@ -56,6 +57,7 @@ class FoldJudge:
 
     loss: Loss
     ridge: Array
+    span: Span
     size: float  # ‖ŵ‖
     error: float  # of ŵ
     stride: int  # between the rows whose sides are kept
@@ -79,9 +81,10 @@ class FoldJudge:
             sides["fold_feasibility"] = self.optimality.outside(block), around(block.errors)
             sides["fold_optimality"] = self.optimality.bend(block, block.errors + self.error), u
         if self.curved is not None:
-            more_sides, more_sums = self._curved(self.curved, block, fit.steepness, u, stability)
+            X = self.span.of(block.rows.X)
+            more_sides, more_sums = self._curved(self.curved, block, X, fit.steepness, u, stability)
             sides, sums = sides | more_sides, sums | more_sums
-            screened = self.curved.screen(block, stability, fold.steepness, precise, self.stride)
+            screened = self.curved.screen(block, X, stability, fold.steepness, precise, self.stride)
         all_precise, precise = bool(precise.all()), precise[kept]
         # The conditions for a minimiser may be identities, which every row meets only within its doubt.
         tallies = {
@@ -98,11 +101,11 @@ class FoldJudge:
         return Findings(tallies, sums, all_precise, screened)
 
     def _curved(
-        self, curved: Curved, block: FoldBlock, steepness: Array, u: Array, stability: Array
+        self, curved: Curved, block: FoldBlock, X: Matrix, steepness: Array, u: Array, stability: Array
     ) -> tuple[dict[str, tuple[Array, Array]], dict[str, Array]]:
         gram, valid, paper, sharp, _, beta, printed = curved
-        moves, errors = block.moves, block.errors + self.error
-        penalty, diagonal = np.array([self.ridge, gram.matrix.diagonal()]) @ np.square(moves).T
+        moves, errors = self.span.of(block.moves), block.errors + self.error
+        penalty, diagonal = np.square(block.moves) @ self.ridge, np.square(moves) @ gram.matrix.diagonal()
         spread = row_dots(moves @ gram.matrix, moves)
         rounding = valid.norm.rounding * diagonal
         others = np.maximum(around(spread - u[1] ** 2, rounding), 0)
@@ -115,7 +118,7 @@ class FoldJudge:
 
         def leverage(local: LocalNorm) -> tuple[Array, Array]:
             """aᵢ and qᵢ/σ."""
-            squared = (steepness * local.dual(block.rows.X)) ** 2
+            squared = (steepness * local.dual(X)) ** 2
             a = np.minimum(local.sigma * squared, 1)
             return a, squared / (1 - a)
 

@@ -11,6 +11,7 @@ from cvx_expconcave.auditor.gradients import LocalNorm, gradient_gram
 from cvx_expconcave.auditor.optimality import Optimality
 from cvx_expconcave.auditor.report import Check, Report
 from cvx_expconcave.auditor.searches import probe_moves, search_lemma7, search_local_convexity
+from cvx_expconcave.auditor.span import Span
 from cvx_expconcave.auditor.swapped import Screen, judge_suspects
 from cvx_expconcave.auditor.tally import around, tally
 from cvx_expconcave.constants.hull import Hull, fold_hull, over_folds
@@ -21,7 +22,6 @@ from cvx_expconcave.errors import DataError
 from cvx_expconcave.leave_one_out import LeaveOneOut
 from cvx_expconcave.objective import Objective
 
-MOST_COLUMNS = 5_000
 _ROWS_KEPT = 5_000  # for `Check.by_row`
 
 STATEMENTS = {
@@ -65,8 +65,6 @@ def audit_fit(fit: Fit, over: str, printed: bool, folds: LeaveOneOut | None, sig
     statements = STATEMENTS | (_AS_PRINTED if printed else {})
     supplied = folds is not None
     statements |= _OF_SUPPLIED_FOLDS if supplied else {}  # our own folds come certified
-    if objective.rows.width > MOST_COLUMNS:
-        raise DataError(f"an audit takes at most {MOST_COLUMNS:,} columns, since it factors d × d matrices")
     if fit.error_bound == np.inf:
         premise = "the minimiser is not unique"
         return Report(
@@ -74,6 +72,7 @@ def audit_fit(fit: Fit, over: str, printed: bool, folds: LeaveOneOut | None, sig
             title,
         )
 
+    span = Span(objective)
     folds = fit.leave_one_out() if folds is None else _matching(folds, fit)
     error = fit.error_bound + norm(folds.center - center) + 8 * EPS * norm(center)
     hull = fold_hull(objective, folds, error, regular_only=True)
@@ -83,11 +82,15 @@ def audit_fit(fit: Fit, over: str, printed: bool, folds: LeaveOneOut | None, sig
     with np.errstate(all="ignore"):
         premises = _failed_premises(objective, survey, hull)
         curved = (
-            None if "lemma7" in premises else _curvature(objective, constants, hull, error, printed, sigma)
+            None
+            if "lemma7" in premises
+            else _curvature(objective, span, constants, hull, error, printed, sigma)
         )
         stride = -(-objective.rows.count // _ROWS_KEPT)
-        optimality = Optimality(objective, region, hull) if supplied else None
-        judge = FoldJudge(objective.loss, objective.ridge, norm(center), error, stride, curved, optimality)
+        optimality = Optimality(objective, span, region, hull) if supplied else None
+        judge = FoldJudge(
+            objective.loss, objective.ridge, span, norm(center), error, stride, curved, optimality
+        )
         findings = over_folds(objective, folds, judge, Findings.merge)
         tallies = findings.tallies
         if curved is not None:
@@ -98,7 +101,7 @@ def audit_fit(fit: Fit, over: str, printed: bool, folds: LeaveOneOut | None, sig
             )
             if findings.screened and "lemma5_value" not in premises:
                 tallies["lemma5_value"] = judge_suspects(
-                    objective, hull.center, curved.valid.sigma, findings.screened
+                    objective, span, hull.center, curved.valid.sigma, findings.screened
                 )
             for name, sides in _totals(objective, constants, curved, findings.sums).items():
                 if name not in premises:
@@ -107,6 +110,10 @@ def audit_fit(fit: Fit, over: str, printed: bool, folds: LeaveOneOut | None, sig
     checks |= {
         name: found.check(name, labels, note=note) for name, found in tallies.items() if name not in premises
     }
+
+    if curved is not None and curved.valid.singular and not objective.ridge.all():
+        open_ = (name for name, check in checks.items() if check.verdict == "undecided")
+        premises |= dict.fromkeys(open_, "H is singular, so it defines no norm")
 
     def finished(name: str) -> Check:
         check = Check.not_applicable(name, premises[name]) if name in premises else checks[name]
@@ -161,16 +168,22 @@ def _failed_premises(objective: Objective, survey: Survey, hull: Hull) -> dict[s
 
 
 def _curvature(
-    objective: Objective, constants: Constants, hull: Hull, error: float, printed: bool, sigma: float | None
+    objective: Objective,
+    span: Span,
+    constants: Constants,
+    hull: Hull,
+    error: float,
+    printed: bool,
+    sigma: float | None,
 ) -> Curved:
     # Where every loss is flat any α and σ will do.
     alpha, valid_sigma = (value if value < np.inf else 1.0 for value in (constants.alpha, constants.sigma))
-    gram = gradient_gram(objective, hull.center, error)
-    valid = paper = LocalNorm(objective, gram, valid_sigma if sigma is None else sigma)
+    gram = gradient_gram(objective, span, hull.center, error)
+    valid = paper = LocalNorm(span, gram, valid_sigma if sigma is None else sigma)
     if printed and sigma is None:
-        paper = LocalNorm(objective, gram, 0.5 / max(4 * constants.C, 1 / alpha))
+        paper = LocalNorm(span, gram, 0.5 / max(4 * constants.C, 1 / alpha))
     beta = constants.beta / objective.regularizer.modulus if objective.regularizer.modulus else np.inf
-    sharp, screen = LocalNorm(objective, gram, alpha / K), Screen(objective, hull, valid.sigma)
+    sharp, screen = LocalNorm(span, gram, alpha / K), Screen(objective, span, hull, valid.sigma)
     return Curved(gram, valid, paper, sharp, screen, beta, printed)
 
 

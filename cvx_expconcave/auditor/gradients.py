@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array, Matrix, row_norms
+from cvx_expconcave.auditor.span import Span
 from cvx_expconcave.auditor.tally import around
 from cvx_expconcave.constants.norms import MatrixNorm
 from cvx_expconcave.data.rows import Block
@@ -56,7 +57,7 @@ class Gram(NamedTuple):
         return Gram(self.matrix + other.matrix, max(self.doubt, other.doubt))
 
 
-def gradient_gram(objective: Objective, point: Array, error: float) -> Gram:
+def gradient_gram(objective: Objective, span: Span, point: Array, error: float) -> Gram:
     """At a point that is known to within `error`."""
     loss = objective.loss
 
@@ -64,7 +65,7 @@ def gradient_gram(objective: Objective, point: Array, error: float) -> Gram:
         with np.errstate(all="ignore"):
             slope, doubt = slopes(loss, block.X @ point, block.y, error * np.sqrt(squared_row_norms(block.X)))
             largest = (doubt * np.sqrt(block.weight)).max(initial=0.0)
-            return Gram(block.gram((block.weight * slope) ** 2), float(largest))
+            return Gram(span.gram(block, (block.weight * slope) ** 2), float(largest))
 
     return objective.rows.reduce(summarise, Gram.merge)
 
@@ -72,16 +73,19 @@ def gradient_gram(objective: Objective, point: Array, error: float) -> Gram:
 class LocalNorm:
     """The norm of N = λI + σΣhⱼhⱼᵀ. That is σ times the paper's H, which would overflow for a tiny σ."""
 
-    def __init__(self, objective: Objective, gram: Gram, sigma: float) -> None:
-        self.sigma, ridge = sigma, objective.ridge
+    def __init__(self, span: Span, gram: Gram, sigma: float) -> None:
+        self.sigma, ridge = sigma, span.ridge
         self.norm = MatrixNorm(np.diag(ridge) + sigma * gram.matrix)
         self.stretch = float(np.sqrt(ridge.max() + sigma * gram.matrix.trace()))
         # The doubt in the slopes moves the norm of any vector by at most this fraction.
-        self.wobble = float(
-            sigma**0.5 * gram.doubt * objective.rows.column_norms @ row_norms(self.norm.dual_root)
-        )
+        self.wobble = float(sigma**0.5 * gram.doubt * span.column_norms @ row_norms(self.norm.dual_root))
+
+    @property
+    def singular(self) -> bool:
+        """Whether the matrix cannot be told from a singular one."""
+        return self.norm.floor - self.wobble < 0.5
 
     def dual(self, X: Matrix) -> Array:
-        """The enclosure of each row's dual norm."""
+        """The enclosure of the dual norm of each row, given in the span's coordinates."""
         shrink = np.array([[1 + self.wobble], [1.0], [max(self.norm.floor - self.wobble, 1e-150)]])
         return self.norm.dual(X) / shrink

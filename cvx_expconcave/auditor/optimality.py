@@ -7,6 +7,7 @@ sum is at least the row's least curvature over the folds' hull, times (xⱼ·δ)
 import numpy as np
 
 from cvx_expconcave.arrays import Array, row_dots, row_norms
+from cvx_expconcave.auditor.span import Span
 from cvx_expconcave.auditor.tally import around
 from cvx_expconcave.constants.hull import FoldBlock, Hull
 from cvx_expconcave.data.rows import Block
@@ -18,9 +19,9 @@ from cvx_expconcave.objective import Objective
 
 
 class Optimality:
-    """`matrix` lies below the objective's Hessian throughout the hull."""
+    """`matrix` lies below the losses' Hessian throughout the hull."""
 
-    def __init__(self, objective: Objective, region: Region, hull: Hull) -> None:
+    def __init__(self, objective: Objective, span: Span, region: Region, hull: Hull) -> None:
         self.lower, self.upper = region.lower, region.upper
         self.geometry = region.geometry if isinstance(region, PolytopeRegion) and region.limits else None
         self.loss, self.hull, self.rounding = (
@@ -28,9 +29,8 @@ class Optimality:
             hull,
             4 * objective.rows.width * objective.summation_noise,
         )
-        self.matrix = objective.rows.reduce(lambda block: block.gram(self._least(block))) + np.diag(
-            objective.ridge
-        )
+        self.span, self.ridge = span, objective.ridge
+        self.matrix = objective.rows.reduce(lambda block: span.gram(block, self._least(block)))
 
     def _least(self, block: Block) -> Array:
         loss, y = self.loss, block.y
@@ -45,14 +45,20 @@ class Optimality:
         return block.weight * np.where(np.isfinite(high - low) & (bends > 0), bends, 0.0)
 
     def bend(self, block: FoldBlock, errors: Array) -> Array:
-        """The enclosure of each fold's δᵀMδ, without its own row."""
-        moves, diagonal = block.moves, self.matrix.diagonal()
+        """The enclosure of each fold's left side."""
+        moves, diagonal = self.span.of(block.moves), self.matrix.diagonal()
         own = self._least(block.rows) * (block.held_out - block.fitted) ** 2
         squared = around(
-            row_dots(moves @ self.matrix, moves) - own, self.rounding * (np.square(moves) @ diagonal)
+            row_dots(moves @ self.matrix, moves) - own + np.square(block.moves) @ self.ridge,
+            self.rounding * (np.square(moves) @ diagonal),
         )
         return (
-            np.maximum(np.sqrt(np.maximum(squared, 0)) + around(0.0, errors * diagonal.sum() ** 0.5), 0) ** 2
+            np.maximum(
+                np.sqrt(np.maximum(squared, 0))
+                + around(0.0, errors * (diagonal.sum() + self.ridge.max()) ** 0.5),
+                0,
+            )
+            ** 2
         )
 
     def outside(self, block: FoldBlock) -> Array:

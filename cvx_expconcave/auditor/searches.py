@@ -20,6 +20,7 @@ from cvx_expconcave.objective import Objective
 # The ends of the chords, as fractions of a row's range. The worst chords are the longest or the shortest.
 _NODES = np.array([0, 1e-3, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 1 - 1e-3, 1])
 _STARTS, _ENDS = np.nonzero(~np.eye(len(_NODES), dtype=bool))
+_MOST_PROJECTED = 500  # columns: a projection costs their cube
 _PROBED_PAIRS = 100_000  # points × rows
 
 
@@ -50,7 +51,7 @@ def search_lemma7(
         # Chords of length 0, divided by their length squared, which no cancellation hides.
         bend = weight[:, None] * objective.loss.curvature(z, y[:, None])
         blur = 1e-10 * np.abs(nodes.slope) + 8 * EPS * bend * (np.abs(z) + 1)
-        limits = sigma * nodes.slope**2 / 2, bend / 2, sigma * blur * (np.abs(nodes.slope) + blur)
+        limits = sigma * nodes.slope * nodes.slope / 2, bend / 2, sigma * blur * (np.abs(nodes.slope) + blur)
         lhs, rhs, doubt = map(np.hstack, zip((lhs, rhs, doubt), limits))
         starts, ends = (np.append(chords, np.arange(len(_NODES))) for chords in (starts, ends))
     # Each row's worst chord is the one that is tightest beyond doubt.
@@ -66,7 +67,7 @@ def probe_moves(objective: Objective, region: Region, survey: Survey, hull: Hull
     """Moves from the fit: to the domain's far ends along the rows of least σ, then to the farthest folds."""
     most, moves = int(np.clip(_PROBED_PAIRS / objective.rows.count, 2, 64)), []
     diameter = survey.constants.diameter
-    if survey.constants.over == "domain" and diameter < np.inf:
+    if survey.constants.over == "domain" and diameter < np.inf and region.size <= _MOST_PROJECTED:
         position, low, high = (
             column[: min(most // 2, 1 + 100 // region.size, 4)] for column in survey.weakest.columns
         )

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array
+from cvx_expconcave.arrays import Array, Matrix
 from cvx_expconcave.auditor.gradients import Gram, LocalNorm, gradient_gram
+from cvx_expconcave.auditor.span import Span
 from cvx_expconcave.auditor.tally import Place, Tally, tally, vanishes
 from cvx_expconcave.constants.hull import FoldBlock, Hull
 from cvx_expconcave.constants.leaders import Leaders
@@ -31,28 +32,29 @@ class Screened(NamedTuple):
         return Screened(self.suspects.merge(other.suspects), self.samples + other.samples)
 
 
-def _passes(objective: Objective, work: float, least: int, most: int) -> int:
-    count, width = objective.rows.count, objective.rows.width
-    return int(np.clip(work / ((count + width) * width**2), least, most))
+def _passes(objective: Objective, span: Span, work: float, least: int, most: int) -> int:
+    count, width = objective.rows.count, len(span.ridge)
+    return int(np.clip(work / ((count * objective.rows.width + width**2) * width), least, most))
 
 
 class Screen:
-    def __init__(self, objective: Objective, hull: Hull, sigma: float) -> None:
+    def __init__(self, objective: Objective, span: Span, hull: Hull, sigma: float) -> None:
         loss = objective.loss
 
         def envelope(block: Block) -> Array:
             with np.errstate(all="ignore"):
                 below, above = loss.slope_range(*hull.range(block.X), block.y)
-                return block.gram((block.weight * np.maximum(-below, above)) ** 2)
+                return span.gram(block, (block.weight * np.maximum(-below, above)) ** 2)
 
         matrix = objective.rows.reduce(envelope)
-        self.envelope = LocalNorm(objective, Gram(matrix, 0.0), sigma) if np.isfinite(matrix).all() else None
-        self.most = _passes(objective, _WORK_FOR_VERDICT, 8, 512)
+        self.envelope = LocalNorm(span, Gram(matrix, 0.0), sigma) if np.isfinite(matrix).all() else None
+        self.most = _passes(objective, span, _WORK_FOR_VERDICT, 8, 512)
 
     def __call__(
-        self, block: FoldBlock, stability: Array, steepness: Array, precise: Array, stride: int
+        self, block: FoldBlock, X: Matrix, stability: Array, steepness: Array, precise: Array, stride: int
     ) -> Screened:
-        X, _, _, position = block.rows
+        """X is the block's rows in the span's coordinates."""
+        position = block.rows.position
         least = 2 * (steepness[0] * (0.0 if self.envelope is None else self.envelope.norm.dual(X))) ** 2
         ratio = stability[2] / least
         ratio = np.where(precise & vanishes(stability), 0.0, np.where(np.isnan(ratio), np.inf, ratio))
@@ -62,19 +64,21 @@ class Screen:
         return Screened(Leaders.of(self.most, np.where(block.regular, ratio, -np.inf), *columns), [sides])
 
 
-def judge_suspects(objective: Objective, center: Array, sigma: float, screened: Screened) -> Tally:
+def judge_suspects(
+    objective: Objective, span: Span, center: Array, sigma: float, screened: Screened
+) -> Tally:
     """Evaluate the suspects exactly, worst first, until the others cannot matter."""
     suspects, found, worst = screened.suspects, Tally({}, 0.0, []), -np.inf
-    enough, left = _passes(objective, _WORK_FOR_WORST, 1, 64), suspects.rest
+    enough, left = _passes(objective, span, _WORK_FOR_WORST, 1, 64), suspects.rest
     for done, (ratio, *fold) in enumerate(zip(suspects.keys, *suspects.columns)):
         if done and ("violated" in found.worst or ratio <= 1) and (ratio <= worst or done >= enough):
             left = ratio
             break
         position, move, error, stability, steepness, precise = fold
-        gram = gradient_gram(objective, center + move, error if error < np.inf else 0.0)
+        gram = gradient_gram(objective, span, center + move, error if error < np.inf else 0.0)
         rhs = np.array([0.0, np.nan, np.inf])
         if np.isfinite(gram.matrix).all():
-            dual = LocalNorm(objective, gram, sigma).dual(objective.rows.take(np.array([position])).X)
+            dual = LocalNorm(span, gram, sigma).dual(span.of(objective.rows.take(np.array([position])).X))
             rhs = 2 * (steepness * dual[:, 0]) ** 2
         found = found.merge(tally(stability, rhs, np.array([position]), precise))
         worst = max(worst, stability[1] / rhs[1]) if rhs[1] > 0 else worst

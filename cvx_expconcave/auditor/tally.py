@@ -98,7 +98,7 @@ def tally(
         kinds = {"clear": (clear, ratio)}
         if not clear.all():
             doubt = doubts(slice(None))
-            violated = lhs[0] > rhs[2] + _ROUNDING * np.abs(rhs[2])
+            violated = (lhs[0] > rhs[2] + _ROUNDING * np.abs(rhs[2])) & (lhs[0] < np.inf)  # or it overflowed
             unsure = ~clear & ~violated
             vanishing = unsure & precise & vanishes(lhs) & (doubt < np.inf)
             tight = (

@@ -96,6 +96,23 @@ def test_every_side_matches_its_definition(loss, over):
         assert (report[name].lhs, report[name].rhs) == pytest.approx(pair, rel=1e-5), name
 
 
+@pytest.mark.parametrize("intercept", [False, True])
+def test_wide_problems_are_audited_in_the_span_of_their_rows(intercept):
+    X, y = sample(ce.Logistic(), 10, 80)
+    # Rows of weight 0 change no fold, but make the problem tall.
+    padded = np.vstack([X, np.zeros((80, 80))]), np.resize(y, 90)
+    wide, tall = (
+        ce.audit(
+            ce.ERM(
+                ce.Logistic(), *data, domain=ce.Box(-0.05, 0.1), sample_weight=weight, intercept=intercept
+            ).solve()
+        )
+        for data, weight in (((X, y), None), (padded, np.arange(90) < 10))
+    )
+    for name in ("lemma5_distance", "lemma5_value", "lemma8_sum", "sharp_curvature", "sharp_leverage"):
+        assert (wide[name].lhs, wide[name].rhs) == pytest.approx((tall[name].lhs, tall[name].rhs), rel=1e-5)
+
+
 COUNTEREXAMPLES = runpy.run_path(str(EXAMPLES / "counterexamples.py"))["COUNTEREXAMPLES"]
 # The two sides as printed, worked out by hand. Lemma 7's are σu²/2 and the loss's height above its tangent.
 BY_HAND = [(12.5, 9.5), (133.02, 94.395), (20.288, 14.307), None, (3, 2), (9.1033e-4, 4.4048e-4)]
@@ -209,6 +226,18 @@ def test_failed_premises_are_named():
     assert "not every row" in ce.audit(fit, folds=fit.leave_one_out([2, 5]))["theorem3"].note
     twins = ce.ERM(ce.Squared(), np.c_[X, X], y, regularizer=ce.Ridge(0)).solve()
     assert "not unique" in ce.audit(twins)["lemma5_value"].note
+
+
+def test_a_singular_matrix_is_a_failed_premise():
+    X, y = sample(ce.Squared())
+    X[:, 0] = np.arange(30) == 0  # a category with one row, which is fitted exactly
+    report = ce.audit(ce.ERM(ce.Squared(), X, y, regularizer=ce.Ridge(0)).solve())
+    assert report.ok and not having(report, "undecided") and "singular" in report["lemma8_sum"].note
+
+
+def test_constants_near_overflow_raise_no_false_alarm():
+    report = ce.audit(ce.ERM(ce.Poisson(), [[400.0], [1.0], [30.0]], [5, 1, 2], domain=ce.L2Ball(1)).solve())
+    assert report.constants.G > 1e170 and having(report, "holds") == set(report)
 
 
 def test_a_fold_with_infinite_loss_is_passed_over():
