@@ -13,7 +13,7 @@ from cvx_expconcave.erm import ERM, Fit
 from cvx_expconcave.leave_one_out import LeaveOneOut
 from cvx_expconcave.losses import PortfolioLog
 from cvx_expconcave.portfolio.arguments import positive_number
-from cvx_expconcave.portfolio.mandate import portfolio_domain
+from cvx_expconcave.portfolio.mandate import Untradable, portfolio_domain
 from cvx_expconcave.portfolio.market import CASH, Market, as_market
 from cvx_expconcave.regularizers import Regularizer, Ridge
 
@@ -102,7 +102,7 @@ class GrowthOptimal(Fit):
             f"gap ≤ {self.gap:.1e}, error ≤ {self.error_bound:.1e}",
             table(("asset", "weight"), held[:_ROWS_SHOWN], len(held) - _ROWS_SHOWN),
         ]
-        implied = ("Simplex.sum", "Simplex.nonnegative", "Budget")
+        implied = ("Simplex.sum", "Simplex.nonnegative", "Budget", "untradable")
         limits = [item for item in self.binding.items() if not item[0].startswith(implied)]
         if limits := sorted(limits, key=lambda item: -abs(item[1])):
             header = ("binding limit", "shadow price")
@@ -128,7 +128,7 @@ def growth_optimal(
     """The certified constant weights under which wealth would have grown fastest.
 
     Args:
-        market: The periods to fit.
+        market: The periods to fit. An asset that is not listed in the last one gets no weight.
         domain: Limits on the weights, besides Σw = 1 and the rule on short positions.
         short: False forbids short positions. A number limits their total, so that 0.3 is a 130/30 fund.
             True leaves the limits to `domain`.
@@ -143,5 +143,8 @@ def growth_optimal(
     """
     market, fraction = as_market(market), positive_number(fraction, "fraction", 1)
     relatives = pd.DataFrame(market.earned, market.dates, pd.Index(market.assets), copy=False)
-    problem = ERM(PortfolioLog(), relatives, domain=portfolio_domain(domain, short), regularizer=regularizer)
+    limits, last = portfolio_domain(domain, short), market.listed[-1]
+    if last.any() and not last.all():
+        limits &= Untradable(np.where(last, np.nan, 0.0))
+    problem = ERM(PortfolioLog(), relatives, domain=limits, regularizer=regularizer)
     return GrowthOptimal(problem, problem.solve().solution, market, fraction)

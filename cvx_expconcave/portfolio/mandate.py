@@ -38,7 +38,7 @@ class Budget(Domain):
 
 
 @dataclass(frozen=True, eq=False)
-class _Untradable(Domain):
+class Untradable(Domain):
     """Weights that cannot be changed; NaN for the others."""
 
     pins: Array
@@ -82,7 +82,7 @@ class Mandate:
         if np.isnan(pins).all():
             return self.region
         if self._pinned is None or self._pinned[0] != pins.tobytes():
-            self._pinned = pins.tobytes(), build_region(self.domain & _Untradable(pins), self.columns)
+            self._pinned = pins.tobytes(), build_region(self.domain & Untradable(pins), self.columns)
         return self._pinned[1]
 
     def kelly(self, relatives: Array, region: Region, ridge: Ridge, near: Solution | None = None) -> Solution:

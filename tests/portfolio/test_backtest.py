@@ -68,6 +68,12 @@ def test_walk_forward_refits_on_the_past_and_drifts_between(expanding):
         expected = held * MARKET.relatives[now] / (held @ MARKET.relatives[now])
 
 
+def test_walk_forward_waits_for_a_whole_window_unless_the_limits_cannot():
+    market = pf.Market.from_relatives([[1, NAN]] * 3 + [[1, 1.1]] * 4)
+    assert alone(market, pf.WalkForward(3, 1))[1][:, 1].tolist() == [0, 0, 0, 1]
+    assert alone(market, pf.WalkForward(3, 1, ce.Simplex(cap=0.6)))[1][1:, 1].tolist() == [0.6] * 3
+
+
 def test_walk_forward_at_half_kelly():
     market = pf.Market.from_prices(random_prices(1), cash=0.02)
     full, half = (alone(market, pf.WalkForward(10, 1, fraction=share))[1] for share in (1, 0.5))

@@ -59,6 +59,12 @@ def test_leaving_a_period_out_matches_refits():
     np.testing.assert_allclose(influence["turnover"][MARKET.dates], turnover, atol=1e-3)
 
 
+def test_a_delisted_asset_gets_no_weight():
+    market = pf.Market.from_prices([[1, 1], [1, 2], [1, np.nan], [1, np.nan]], max_gap=0)
+    assert pf.growth_optimal(market[:2]).w.tolist() == [0, 1]
+    assert pf.growth_optimal(market).w.tolist() == [1, 0]
+
+
 def test_unlimited_short_positions_can_have_no_optimum():
     market = pf.Market.from_relatives([[1.0, 1.1], [1.0, 1.2]])
     with pytest.raises(ce.NoMinimizerError):

@@ -1,11 +1,13 @@
 """Refit the growth-optimal portfolio on a moving window of the past."""
 
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
 from cvx_expconcave.data.labels import quoted
 from cvx_expconcave.domains import Domain
+from cvx_expconcave.domains.region import Region
 from cvx_expconcave.errors import ConvergenceError, DataError, InfeasibleDomainError, NoMinimizerError
 from cvx_expconcave.portfolio.arguments import positive_number, whole_number
 from cvx_expconcave.portfolio.growth import with_cash
@@ -62,10 +64,7 @@ class WalkForward(Planned):
             if not market.listed[now].any():
                 trades[now - start] = False
                 continue
-            try:
-                previous, region = region, mandate.pinned(np.where(market.listed[now], np.nan, 0.0))
-            except InfeasibleDomainError as error:
-                raise unlisted_conflict(error, market, now) from None
+            previous, region = region, self._eligible(market, now, mandate)
             window = market.earned[0 if self.expanding else now - self.train : now]
             try:
                 solution = mandate.kelly(
@@ -80,3 +79,14 @@ class WalkForward(Planned):
                     f"the domain does not allow {1 - self.fraction:.0%} more in cash; lift its cap"
                 )
         return Orders(weights, trades)
+
+    def _eligible(self, market: Market, now: int, mandate: Mandate) -> Region:
+        """Only assets with a whole window behind them, unless the limits cannot be met without the others."""
+        with suppress(InfeasibleDomainError):
+            return mandate.pinned(
+                np.where(market.listed[now - self.train : now + 1].all(axis=0), np.nan, 0.0)
+            )
+        try:
+            return mandate.pinned(np.where(market.listed[now], np.nan, 0.0))
+        except InfeasibleDomainError as error:
+            raise unlisted_conflict(error, market, now) from None
