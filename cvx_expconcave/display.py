@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+_DELAY = 1  # seconds before a progress bar appears
+
 
 def plain(value: object) -> str:
     """A value as one line of text, with control characters escaped so that a terminal only shows them."""
@@ -27,7 +29,7 @@ class Progress:
         if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
             from tqdm import tqdm
 
-            self._bar = tqdm(total=total, desc=description, delay=1, leave=False)
+            self._bar = tqdm(total=total, desc=description, delay=_DELAY, leave=False)
 
     def advance(self, count: int = 1) -> None:
         if self._bar is not None:

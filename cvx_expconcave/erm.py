@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.data.dataset import read_dataset, row_positions
+from cvx_expconcave.data.dataset import is_lazy, read_dataset, row_positions
 from cvx_expconcave.data.intake import read_matching
 from cvx_expconcave.data.labels import unknown_name
 from cvx_expconcave.display import plain, table
 from cvx_expconcave.domains.base import Domain, as_domain
 from cvx_expconcave.domains.build import build_region, check_declarations
 from cvx_expconcave.domains.region import Region
-from cvx_expconcave.engines.choice import solve
+from cvx_expconcave.engines.choice import require_within_limit, solve
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.leave_one_out import LeaveOneOut, leave_one_out
@@ -40,7 +40,8 @@ class ERM:
 
     Args:
         loss: A built-in loss or a `CustomLoss`.
-        X: An array, a pandas or polars frame, or a scipy.sparse matrix, with a row for each example.
+        X: A row for each example: an array, a pandas or polars frame, a scipy.sparse matrix, or a Dask
+            array or frame.
         y: The targets: numbers, or any two labels for a classifier. The portfolio loss takes none.
         domain: The feasible weights. The default is `Reals()`.
         regularizer: `Ridge` or `Regularizer`.
@@ -105,6 +106,7 @@ class ERM:
     @cached_property
     def region(self) -> Region:
         """The domain as the engines use it. Raises `InfeasibleDomainError` if it is empty."""
+        require_within_limit(self.record)
         custom = self.regularizer if isinstance(self.regularizer, Regularizer) else None
         return build_region(self.domain, self.record.columns, self.intercept, custom)
 
@@ -258,6 +260,10 @@ class Fit(Result):
 
     def predict(self, X: Any) -> Array:
         """w·x + intercept for each row. A classifier favours `problem.classes[1]` where it is positive."""
+        if is_lazy(X):
+            from cvx_expconcave.data.dask_intake import lazy_predictions
+
+            return lazy_predictions(X, self.problem.record.columns, self.w, self.intercept)
         return read_matching(X, self.problem.record.columns).values @ self.w + self.intercept
 
     def leave_one_out(self, rows: Any = None) -> LeaveOneOut:

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_expconcave.arrays import EPS, EPS32, Array, norm
+from cvx_expconcave.arrays import EPS, EPS32, Array, frozen, norm
 from cvx_expconcave.conic.program import Labelled
 from cvx_expconcave.data.exact_sums import exact_total, transposed_product
 from cvx_expconcave.data.labels import Columns
@@ -61,12 +62,12 @@ class Objective:
     def intercept(self) -> bool:
         return self.rows.width > len(self.columns)
 
-    @property
+    @cached_property
     def ridge(self) -> Array:
         """The regulariser's strong convexity in each entry."""
         ridge = np.zeros(self.rows.width)
         ridge[: len(self.columns)] = self.regularizer.modulus
-        return ridge
+        return frozen(ridge)
 
     def without(self, position: int) -> "Objective":
         return replace(self, rows=self.rows.without(position))
@@ -86,7 +87,9 @@ class Objective:
                     room = (loss.room(z if anchor is point else X @ anchor, z, y) * np.sqrt(weight)).min(
                         initial=room
                     )
-                sums = np.array([weight @ values, weight @ np.abs(values), weight @ self.slope_sizes(slopes, y) ** 2])
+                sums = np.array(
+                    [weight @ values, weight @ np.abs(values), weight @ self.slope_sizes(slopes, y) ** 2]
+                )
                 return sums, transposed_product(X, pulls) if exact else pulls @ X, float(room)
 
         (value, size, squared_slopes), gradient, room = self.rows.reduce(summarise, _combine)
@@ -108,7 +111,7 @@ class Objective:
         """What the rounding in each φ′ is relative to. A slope such as exp(z) − y keeps the error of y."""
         return np.abs(slopes) + np.abs(y) if isinstance(self.loss, Poisson | CustomLoss) else slopes
 
-    @property
+    @cached_property
     def summation_noise(self) -> float:
         """The rounding in a sum over the rows, relative to the sum of its terms' sizes.
 

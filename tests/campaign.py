@@ -1,6 +1,6 @@
 """Solve seeded, deliberately nasty problems, and judge each answer in high precision.
 
-    python tests/campaign.py [--problems 10000] [--first 0] [--jobs 2]
+python tests/campaign.py [--problems 10000] [--first 0] [--jobs 2]
 """
 
 import argparse
@@ -32,7 +32,9 @@ def draw_market(random, n, d):
         X[random.integers(n), random.integers(d)] = random.choice([0, 50])
     if random.random() < 0.2:
         X[:, -1] = X[:, 0] * (1 + random.choice([0, 1e-6]) * random.normal(size=n))
-    cap = random.choice([np.inf, np.inf, 0.75, 2 / d, 2.0 ** -int(np.log2(d))])  # the last may leave one point
+    cap = random.choice(
+        [np.inf, np.inf, 0.75, 2 / d, 2.0 ** -int(np.log2(d))]
+    )  # the last may leave one point
     short = random.choice([0, 0, 0, -0.5])
     return X, {"total": 1.0, "lower": np.full(d, short), "upper": np.full(d, cap)}
 
@@ -58,7 +60,11 @@ def draw_design(random, loss, n, d):
 
 def draw_limits(random, w):
     d, limits = len(w), {}
-    for kind in random.choice(["none", "l2", "l1", "box", "orthant", "rows", "point"], random.integers(1, 3), p=[0.25, 0.2, 0.15, 0.15, 0.1, 0.12, 0.03]):
+    for kind in random.choice(
+        ["none", "l2", "l1", "box", "orthant", "rows", "point"],
+        random.integers(1, 3),
+        p=[0.25, 0.2, 0.15, 0.15, 0.1, 0.12, 0.03],
+    ):
         size = random.choice([0.5, 0.5, 2, 1e-4])
         if kind in ("l1", "l2"):
             limits[kind] = size * np.linalg.norm(w, int(kind[1]))
@@ -133,7 +139,13 @@ def feasible(spec, w):
     return (
         (spec.lower is None or (w >= spec.lower).all())
         and (spec.upper is None or (w <= spec.upper).all())
-        and (not len(spec.b) or (spec.A @ w - spec.b <= 1e-12 * (np.abs(spec.A) @ np.abs(w)) + size * np.abs(spec.A).min(axis=1)).all())
+        and (
+            not len(spec.b)
+            or (
+                spec.A @ w - spec.b
+                <= 1e-12 * (np.abs(spec.A) @ np.abs(w)) + size * np.abs(spec.A).min(axis=1)
+            ).all()
+        )
         and (spec.total is None or abs(w.sum() - spec.total) <= 1e-12)
         and np.abs(w).sum() <= spec.l1 * (1 + 1e-12)
         and np.linalg.norm(w) <= spec.l2 * (1 + 1e-12)
@@ -193,7 +205,10 @@ def main():
         print(f"{len(found):,} {title}")
         for kind, count in Counter(found.values()).most_common():
             some = [seed for seed in found if found[seed] == kind][:30]
-            print(f"  {kind}: {count:,}", *(["  seeds:", *some] if kind in (*FAULTS, "refused", "unverified") else []))
+            print(
+                f"  {kind}: {count:,}",
+                *(["  seeds:", *some] if kind in (*FAULTS, "refused", "unverified") else []),
+            )
     raise SystemExit(any(kind in FAULTS for outcome in outcomes for kind in outcome))
 
 

@@ -49,7 +49,11 @@ def derivatives(loss, z, y):
         return rate - y * z, rate - y, rate
     small = (-abs(z)).exp()
     softplus = small if small < Decimal("1e-45") else (1 + small).ln()
-    return softplus + max(-y * z, ZERO), -y * (small if y * z > 0 else 1) / (1 + small), small / (1 + small) ** 2
+    return (
+        softplus + max(-y * z, ZERO),
+        -y * (small if y * z > 0 else 1) / (1 + small),
+        small / (1 + small) ** 2,
+    )
 
 
 def solve(matrix, right):
@@ -81,7 +85,10 @@ def _minimizer(spec, start):
     X = wide(np.pad(spec.design[keep], ((0, 0), (0, size - given))))
     y, weight, x = wide(spec.y[keep]), wide(spec.weight[keep]), wide(start)
     mask, eye = wide(np.arange(size) < width), wide(np.eye(size))
-    rows = {("row", k): (wide(np.pad(a, (0, size - width))), Decimal(b)) for k, (a, b) in enumerate(zip(spec.A, spec.b))}
+    rows = {
+        ("row", k): (wide(np.pad(a, (0, size - width))), Decimal(b))
+        for k, (a, b) in enumerate(zip(spec.A, spec.b))
+    }
     for j in range(width):
         if spec.lower is not None and np.isfinite(spec.lower[j]):
             rows["lower", j] = (-eye[j], -Decimal(spec.lower[j]))
@@ -92,7 +99,10 @@ def _minimizer(spec, start):
     if spec.l1 < np.inf:
         rows["l1", 0] = (wide(np.arange(size) >= given), Decimal(spec.l1))
         for j in range(width):
-            rows["plus", j], rows["minus", j] = (eye[j] - eye[given + j], ZERO), (-eye[j] - eye[given + j], ZERO)
+            rows["plus", j], rows["minus", j] = (
+                (eye[j] - eye[given + j], ZERO),
+                (-eye[j] - eye[given + j], ZERO),
+            )
 
     def constraint(name):
         """Its value (at most 0 where it holds), its gradient, and the size of its terms."""
@@ -102,7 +112,9 @@ def _minimizer(spec, start):
         return a @ x - b, a, np.abs(a) @ np.abs(x) + abs(b)
 
     names = [*rows, *[("l2", 0)] * bool(spec.l2 < np.inf)]
-    prices = {name: ZERO for name in names if name[0] == "sum" or (c := constraint(name))[0] >= -c[2] / 10**12}
+    prices = {
+        name: ZERO for name in names if name[0] == "sum" or (c := constraint(name))[0] >= -c[2] / 10**12
+    }
     for iteration in range(300):
         values, slopes, bends = np.array([derivatives(spec.loss, z, t) for z, t in zip(X @ x, y)]).T * weight
         gradient = slopes @ X + Decimal(spec.ridge) * mask * x
@@ -116,7 +128,9 @@ def _minimizer(spec, start):
         active = [constraint(name) for name in prices]
         normals = np.array([c[1] for c in active], object).reshape(len(active), size)
         soft = np.diag([-(a @ a) / scale / 10**30 or -ONE for a in normals]).reshape(len(active), len(active))
-        residual = np.concatenate([gradient + np.array(list(prices.values()), object) @ normals, [c[0] for c in active]])
+        residual = np.concatenate(
+            [gradient + np.array(list(prices.values()), object) @ normals, [c[0] for c in active]]
+        )
         step = solve(np.block([[hessian, normals.T], [normals, soft]]), -residual)
         x = x + step[:size]
         prices = {name: price + change for (name, price), change in zip(prices.items(), step[size:])}

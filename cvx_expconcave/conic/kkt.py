@@ -6,6 +6,7 @@ those takes an interior-point answer from 1e-8 to rounding, for every kind of co
 """
 
 from collections.abc import Callable
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,21 @@ class Pair(NamedTuple):
     x: Array
     slack: Array
     dual: Array
+
+
+class _SparseInverse:
+    """A sparse factorisation that pickles, which SuperLU's own does not."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        from scipy.sparse.linalg import splu
+
+        self.matrix, self.factor = matrix, splu(matrix)
+
+    def __call__(self, residuals: Array, transposed: bool = False) -> Array:
+        return self.factor.solve(residuals.T, "T" if transposed else "N").T
+
+    def __reduce__(self) -> tuple[type, tuple[Matrix]]:
+        return _SparseInverse, (self.matrix,)
 
 
 class Kkt:
@@ -67,7 +83,9 @@ class Kkt:
         if hessian is not None and self.dense:
             P[: program.size, : program.size] += units[:, None] * hessian * units
         elif hessian is not None:
-            P = P + scaled(sparse.coo_array(hessian, shape=P.shape), column, column)
+            padded = sparse.coo_array(hessian)
+            padded.resize(P.shape)
+            P = P + scaled(padded, column, column)
 
         # One more factor for all of x, and one for the objective, bring the primal and the dual near 1.
         limits = np.abs(row * program.b)[np.isin(self.cones.owner, self.cones.owner[program.A.row])]
@@ -118,10 +136,12 @@ class Kkt:
         """The residual that counts as rounding."""
         return _SETTLED * (self.term_sizes(state) + 0.1)
 
+    def settled(self, state: Array) -> bool:
+        return bool((np.abs(self.residual(state)) <= self.tolerance(state)).all())
+
     def inverse(self, state: Array, damping: float = _DAMPING) -> Callable[..., Array]:
         """Factor the Jacobian. The result solves for residuals in rows, or with `transposed` for its rows."""
         from scipy import sparse
-        from scipy.sparse.linalg import splu
 
         rows = len(self.b)
         at_row, at_column, entries = map(np.concatenate, zip(*self.cones.jacobian(state[self.count :])))
@@ -136,10 +156,32 @@ class Kkt:
         if self.dense:
             J = np.block(blocks)
             return lambda r, transposed=False: np.linalg.solve(J.T if transposed else J, r.T).T
-        factor = splu(sparse.block_array(blocks, format="csc"))
-        return lambda r, transposed=False: factor.solve(r.T, "T" if transposed else "N").T
+        return _SparseInverse(sparse.block_array(blocks, format="csc"))
 
-    def polish(self, state: Array, patient: bool = True) -> tuple[Array, bool]:
+    def balanced(self, state: Array) -> tuple["Kkt", Array]:
+        """Rescale the curved cones whose dual dwarfs their slack, which would drown in its rounding."""
+        from scipy import sparse
+
+        zeta, owner = state[self.count :], self.cones.owner
+        slack = self.cones.project(zeta)
+        primal, dual = (np.bincount(owner, np.abs(part))[owner] for part in (slack, slack - zeta))
+        lopsided = (dual > 30 * primal) & (primal > 1e-13 * dual)
+        if not lopsided.any():
+            return self, state
+        factor = np.sqrt(np.where(lopsided, dual, 1.0) / np.where(lopsided, primal, 1.0))
+        other = copy(self)
+        other.row, other.b, other.A = self.row * factor, self.b * factor, sparse.diags_array(factor) @ self.A
+        return other, other.state(self.pair(state))
+
+    def settle(self, state: Array, patient: bool = True) -> tuple["Kkt", Array, bool]:
+        """Polish a state, in these units and then in balanced ones. The flag says if it reached rounding."""
+        state, settled = self._polish(state, patient)
+        other, moved = self.balanced(state)
+        if other is not self and (found := other._polish(moved, patient and not settled))[1]:
+            return other, *found
+        return self, state, settled
+
+    def _polish(self, state: Array, patient: bool) -> tuple[Array, bool]:
         """The best state that Newton's method finds, and whether its residual is down to rounding.
 
         Strong damping is slower, but walks out of a wrong guess of the active cones.

@@ -38,7 +38,7 @@ class ConeProgram:
     labels: dict[str, Sequence[Hashable] | None]
 
     def value(self, x: Array) -> float:
-        return float(x @ (self.P @ x) / 2 + self.c @ x + self.offset)
+        return float(np.vdot(x, self.P @ x) / 2 + self.c @ x + self.offset)
 
     def keeping(self, names: Sequence[str]) -> "ConeProgram":
         """The constraints alone, with those of other names free to loosen without limit."""
@@ -83,9 +83,9 @@ def _loosened(constraint: Any) -> tuple[Any, Any]:
 
 
 def compile_program(
-    weights: Sequence[Any], objective: Any, constraints: Mapping[str, Labelled], quadratic: bool = True
+    weights: Sequence[Any], objective: Any, constraints: Mapping[str, Labelled]
 ) -> ConeProgram:
-    """Canonicalise a model whose leading variables are `weights`. Without `quadratic`, P is 0."""
+    """Canonicalise a model whose leading variables are `weights`."""
     import cvxpy as cp
     from scipy import sparse
 
@@ -96,9 +96,7 @@ def compile_program(
     if problem.is_mixed_integer():
         raise DataError("integer and boolean variables make the domain non-convex")
     try:
-        data, _, inverse = problem.get_problem_data(
-            "SCS", ignore_dpp=True, solver_opts={"use_quad_obj": quadratic}
-        )
+        data, _, inverse = problem.get_problem_data("SCS", ignore_dpp=True)
     except (cp.error.ParameterError, cp.error.SolverError, ValueError) as error:
         raise DataError(f"cvxpy could not compile the model: {error}") from error
 
@@ -133,5 +131,7 @@ def compile_program(
     P = sparse.csr_array(data.get("P", (count, count)))[order][:, order].tocoo()
     offset = float(inverse[-1]["offset"])
     labels = {name: item.labels for name, item in constraints.items()}
-    c, relax = data["c"][order], -A[:, slacks]
-    return ConeProgram(P, c, offset, A[:, order].tocoo(), b[rows], cones, len(first), relax, entries, labels)
+    c, relax, A = data["c"][order], -A[:, slacks], A[:, order].tocoo()
+    for matrix in (P, A, relax):
+        matrix.sum_duplicates()  # or scipy would do it later, in place, while another thread reads
+    return ConeProgram(P, c, offset, A, b[rows], cones, len(first), relax, entries, labels)

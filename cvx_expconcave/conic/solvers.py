@@ -70,7 +70,6 @@ def _scs(P: Matrix, c: Array, A: Matrix, b: Array, cones: Cones) -> Answer:
 
 
 def _ecos(P: Matrix, c: Array, A: Matrix, b: Array, cones: Cones) -> Answer:
-    """ECOS takes no quadratic term: compile its programs with `quadratic=False`."""
     from scipy import sparse
 
     try:
@@ -82,20 +81,36 @@ def _ecos(P: Matrix, c: Array, A: Matrix, b: Array, cones: Cones) -> Answer:
     if cones.semidefinite or cones.power:
         raise DataError("ECOS has no semidefinite or power cones; use CLARABEL or SCS")
     order = np.arange(len(b))
-    triples = order[len(b) - 3 * cones.exponential :].reshape(-1, 3)
-    triples[:] = triples[:, [0, 2, 1]]  # ECOS swaps the last two entries
-    A, b, zero = sparse.csr_matrix(A)[order], b[order], cones.zero
-    kinds = {"l": cones.nonnegative, "q": list(cones.second_order), "e": cones.exponential}
-    equalities = (A[:zero].tocsc(), b[:zero]) if zero else ()
-    found = ecos.solve(c, A[zero:].tocsc(), b[zero:], kinds, *equalities, verbose=False, max_iters=200)
+    start = len(b) - 3 * cones.exponential
+    order[start:] = order[start:].reshape(-1, 3)[:, [0, 2, 1]].ravel()  # ECOS swaps the last two entries
+    A, b, zero = sparse.csr_array(A)[order], b[order], cones.zero
+
+    # ECOS has no quadratic term, so one more variable t takes it: ½xᵀPx ≤ t is ‖(Rx, t − ½)‖ ≤ t + ½.
+    P = sparse.csr_array(P)
+    if P.nnz == np.count_nonzero(P.diagonal()):
+        root = sparse.diags_array(np.sqrt(P.diagonal())).tocsr()[np.flatnonzero(P.diagonal())]
+    else:
+        used = sparse.eye_array(len(c), format="csr")[np.flatnonzero(P.diagonal())]
+        values, vectors = np.linalg.eigh((used @ P @ used.T).toarray())
+        root = sparse.csr_array(np.sqrt(np.maximum(values, 0))[:, None] * vectors.T) @ used
+    added = slice(start - zero, start - zero + root.shape[0] + 2)
+    G = sparse.block_array(
+        [[A[zero:start], None], [None, -np.ones((2, 1))], [-root, None], [A[start:], None]], format="csc"
+    )
+    h = np.concatenate([b[zero:start], [0.5, -0.5], np.zeros(root.shape[0]), b[start:]])
+    kinds = {"l": cones.nonnegative, "q": [*cones.second_order, root.shape[0] + 2], "e": cones.exponential}
+    equalities = (sparse.csc_matrix(sparse.hstack([A[:zero], np.zeros((zero, 1))])), b[:zero]) if zero else ()
+    found = ecos.solve(
+        np.append(c, 1), sparse.csc_matrix(G), h, kinds, *equalities, verbose=False, max_iters=200
+    )
     status = found["info"]["exitFlag"]
     if status == -4:
         raise KeyboardInterrupt
     return Answer(
         "infeasible" if status == 1 else "unbounded" if status == 2 else "solved",
-        found["x"],
-        np.concatenate([np.zeros(zero), found["s"]])[order],
-        np.concatenate([found["y"], found["z"]])[order],
+        found["x"][:-1],
+        np.concatenate([np.zeros(zero), np.delete(found["s"], added)])[order],
+        np.concatenate([found["y"], np.delete(found["z"], added)])[order],
     )
 
 

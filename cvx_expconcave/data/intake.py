@@ -1,5 +1,6 @@
 """From what users pass (arrays, frames, sparse matrices) to validated arrays with labels."""
 
+import math
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ import numpy as np
 from cvx_expconcave.arrays import Array, Matrix
 from cvx_expconcave.data.labels import Columns, quoted, unknown_name
 from cvx_expconcave.errors import DataError
+
+MOST_ENTRIES = 8_000_000_000
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,10 @@ class Table:
             raise DataError(f"{name} has {what or _describe(self.values[row, column])} in {place}")
 
     def require_finite(self, name: str = "X") -> None:
-        self.reject(name, lambda values: ~np.isfinite(values))
+        with np.errstate(all="ignore"):
+            suspect = not np.isfinite(self.values @ np.ones(len(self.columns))).all()  # a quick first look
+        if suspect:
+            self.reject(name, lambda values: ~np.isfinite(values))
 
 
 def _describe(number: float) -> str:
@@ -79,6 +85,11 @@ def _frame_values(frame: Any, names: Sequence[Any], name: str) -> Array:
 
 def read_table(X: Any, name: str = "X") -> Table:
     """Read an array, a pandas or polars frame, or a scipy.sparse matrix. Entries may still be NaN."""
+    if not is_sparse(X) and (entries := math.prod(getattr(X, "shape", ()))) > MOST_ENTRIES:
+        raise DataError(
+            f"{name} would need {8e-9 * entries:,.0f} GB in memory, above the limit of {8e-9 * MOST_ENTRIES:g} GB; "
+            "pass it as a Dask array or frame"
+        )
     names = tuple(X.columns) if hasattr(X, "columns") else None
     if names is not None:
         if repeated := [column for column, count in Counter(names).items() if count > 1]:

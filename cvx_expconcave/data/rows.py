@@ -14,6 +14,8 @@ Summary = TypeVar("Summary")
 
 _BLOCK_ENTRIES = 1 << 18  # stays in cache between the two products of a pass
 _LEAST_BLOCK_ROWS = 1024  # keeps the Gram product efficient when d is large
+_WHITENED_WIDTH = 5_000  # up to here a block of sparse rows may be multiplied by a dense d × d matrix
+_DENSE_SHARE = 0.08  # of entries; above it the dense Gram product is the faster one
 
 
 def dense(X: Matrix) -> Array:
@@ -26,7 +28,10 @@ def block_rows(X: Matrix) -> int:
         return max(_BLOCK_ENTRIES // X.shape[1], _LEAST_BLOCK_ROWS)
     # Each block yields a d-vector, so sparse blocks must hold many more entries than that.
     entries = max(_BLOCK_ENTRIES, 64 * X.shape[1])
-    return max(entries * X.shape[0] // max(X.nnz, X.shape[0]), _LEAST_BLOCK_ROWS)
+    rows = entries * X.shape[0] // max(X.nnz, X.shape[0], 1)
+    if X.shape[1] <= _WHITENED_WIDTH:
+        rows = min(rows, 8 * _BLOCK_ENTRIES // X.shape[1])
+    return max(rows, _LEAST_BLOCK_ROWS)
 
 
 class Block(NamedTuple):
@@ -66,7 +71,12 @@ class Block(NamedTuple):
             keep = np.flatnonzero(factors)
             X, factors = X[keep], factors[keep]
         if not isinstance(X, np.ndarray):
-            return (X.T @ X.multiply(factors[:, None]).tocsr()).toarray()
+            if X.nnz <= _DENSE_SHARE * X.shape[0] * X.shape[1]:
+                return (X.T @ X.multiply(factors[:, None]).tocsr()).toarray()
+            parts = (
+                slice(start, start + _LEAST_BLOCK_ROWS) for start in range(0, len(factors), _LEAST_BLOCK_ROWS)
+            )
+            return sum(self._replace(X=X[part].toarray()).gram(factors[part], dtype) for part in parts)  # type: ignore[return-value]
         scaled = X.astype(dtype, copy=False)
         if not (factors == 1).all():
             roots = np.sqrt(factors).astype(dtype, copy=False)[:, None]

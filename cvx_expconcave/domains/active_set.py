@@ -122,12 +122,22 @@ def eliminate(table: Array, scale: Array) -> Array:
 
 @compiled()
 def _factor(matrix: Array, sizes: Array) -> None:
-    """Cholesky in place, with reciprocal pivots. A floor on the pivots lets the matrix be singular."""
-    for i in range(len(matrix)):
+    """Cholesky of the upper triangle into the lower, with reciprocal pivots, damped if it is singular."""
+    count = len(matrix)
+    diagonal = np.empty(count)
+    for i in range(count):
+        diagonal[i] = matrix[i, i]
+    damping, i = 0.0, 0
+    while i < count:
         row = matrix[i]
         for j in range(i):
-            row[j] = (row[j] - _dot(row, matrix[j], j)) * matrix[j, j]
-        row[i] = 1 / np.sqrt(max(row[i] - _dot(row, row, i), _PIVOT_FLOOR * sizes[i]))
+            row[j] = (matrix[j, i] - _dot(row, matrix[j], j)) * matrix[j, j]
+        pivot = diagonal[i] + damping * sizes[i] - _dot(row, row, i)
+        if pivot > max(_PIVOT_FLOOR, damping / 2) * sizes[i] or not damping < 1:
+            row[i] = 1 / np.sqrt(pivot)
+            i += 1
+        else:
+            damping, i = max(16 * damping, 2 * _PIVOT_FLOOR), 0
 
 
 @compiled()
@@ -207,7 +217,7 @@ def _solve_face(H: Array, g: Array, center: Array, geometry: Geometry, face: Fac
 
     factor, sizes = np.empty((free, free)), np.empty(free)
     for a in range(free):
-        for c in range(a + 1):
+        for c in range(a, free):
             factor[a, c] = H[loose[a], loose[c]]
         factor[a, a] += shift[loose[a]]
         sizes[a] = factor[a, a]
@@ -217,7 +227,7 @@ def _solve_face(H: Array, g: Array, center: Array, geometry: Geometry, face: Fac
             for other in range(rank):
                 spare[a] -= H[basic[r], basic[other]] * table[other, a] / 2
         for a in range(free):
-            for c in range(a + 1):
+            for c in range(a, free):
                 factor[a, c] -= table[r, a] * spare[c] + spare[a] * table[r, c]
     _factor(factor, sizes)
 

@@ -14,6 +14,7 @@ from cvx_expconcave.domains.region import FoldSolver, Frame, Position, Region, R
 from cvx_expconcave.errors import ConvergenceError, InfeasibleDomainError
 
 _CHORD_STEPS = 14
+_ROUGH = 1e-6
 
 
 class Solved(NamedTuple):
@@ -64,22 +65,31 @@ class ConicRegion(Region):
     def _minimize(self, hessian: Array, gradient: Array, center: Array, warm: Pair | None) -> Position:
         # The Hessian sets the natural units, unless a constraint that treats all weights alike dominates.
         by_curvature = hessian.diagonal() ** -0.5
+        rough = []
         for units in (by_curvature, np.minimum(by_curvature, np.median(by_curvature)), np.ones(self.size)):
             kkt = self._conditions(hessian, gradient, center, warm, units)
             settled = False
             if warm is not None:
-                state, settled = kkt.polish(kkt.state(warm), patient=False)
+                kkt, state, settled = kkt.settle(kkt.state(warm), patient=False)
             if not settled:
                 status, guess = kkt.guess()
                 if status == "infeasible" and warm is None:
                     raise self._explain()
-                state, settled = kkt.polish(guess)
+                kkt, state, settled = kkt.settle(guess)
             if settled:
-                pair = kkt.pair(state)
-                point = self.snap(pair.x[: self.size], units)
-                penalty = self.program.value(pair.x) - point @ (self.ridge * point) / 2
-                return Position(point, Solved(pair, kkt, state), penalty)
-        raise ConvergenceError("the conic subproblem could not be solved to rounding")
+                return self._position(kkt, state, units)
+            if np.abs(kkt.residual(state)).max() <= _ROUGH:
+                rough.append(self._position(kkt, state, units))
+        if not rough:
+            raise ConvergenceError("the conic subproblem could not be solved")
+        return rough[0]  # good enough for a step; a certificate would see its residual
+
+    def _position(self, kkt: Kkt, state: Array, units: Array) -> Position:
+        pair = kkt.pair(state)
+        point = self.snap(pair.x[: self.size], units)
+        return Position(
+            point, Solved(pair, kkt, state), self.program.value(pair.x) - point @ (self.ridge * point) / 2
+        )
 
     def _explain(self) -> InfeasibleDomainError:
         def feasible(names: list[str]) -> bool:
@@ -107,15 +117,18 @@ class ConicRegion(Region):
         doubt = kkt.doubt(state)
         doubt[: self.size] = 0  # the weights' own equation is the certificate's residual
         snapped = position.point - pair.x[: self.size]
-        sizes = np.abs(pair.x) @ abs(program.P) + np.abs(program.c) + np.abs(pair.dual) @ abs(program.A)
+        sizes = np.abs(pair.x) @ abs(program.P) + np.abs(program.c) + np.abs(dual) @ abs(program.A)
         response, determined = kkt.sensitivity(state)
         by_gradient = response[:, : self.size] * kkt.column[: self.size] / kkt.cost
         return frame._replace(
             force=force,
+            feasible=kkt.settled(state),
             force_noise=8 * EPS * sizes[: self.size],
             drift=2 * norm(np.abs(response) @ doubt) + norm(snapped),
             drift_cost=kkt.gap(state) + float(np.abs(gradient) @ np.abs(snapped)),
-            response=Response(by_gradient, self.force(pair), kkt.origin[: self.size]) if determined and modelled else None,
+            response=Response(by_gradient, self.force(pair), kkt.origin[: self.size])
+            if determined and modelled
+            else None,
         )
 
     def slide(self, position: Position, step: Array) -> Position | None:
@@ -134,7 +147,7 @@ class ConicRegion(Region):
         """Chord steps with the fit's Jacobian, corrected by Sherman–Morrison for each removed row."""
         units, size = hessian.diagonal() ** -0.5, self.size
         kkt = self._conditions(hessian, gradient, position.point, position.state.pair, units)
-        base = kkt.state(position.state.pair)
+        kkt, base = kkt.balanced(kkt.state(position.state.pair))
         tolerance, solve = kkt.tolerance(base), kkt.inverse(base)
         inverse = solve(np.eye(len(base))) if kkt.dense else None
         column = kkt.column[:size]
@@ -166,7 +179,8 @@ class ConicRegion(Region):
                 np.fill_diagonal(smaller, np.maximum(smaller.diagonal(), EPS * hessian.diagonal()))
                 try:
                     found = self.minimize_quadratic(smaller, gradients[k], position.point, position)
-                    points[k], normals[k] = found.point, self.force(found.state.pair)
+                    exact = found.state.kkt.settled(found.state.state)
+                    points[k], normals[k] = found.point if exact else np.nan, self.force(found.state.pair)
                 except ConvergenceError:
                     points[k] = np.nan
             return points, normals

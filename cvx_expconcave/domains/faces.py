@@ -12,6 +12,9 @@ def face_frame(geometry: Geometry, face: Face, gradient: Array, scale: Array) ->
     x, count, size = face.point, len(geometry.b), len(face.point)
     w = x * (np.arange(size) < geometry.width)
     places = np.flatnonzero(np.append(face.active, face.multipliers[-1] > 0))
+    if not (len(places) or face.fixed.any()):  # the common case, in a tenth of the time
+        none = np.zeros(0)
+        return Frame(np.eye(size), np.zeros((size, 0)), np.zeros((0, size)), none > 0, none, none), places
     at_zero = face.fixed & (x == 0)
     rows = np.vstack([geometry.A, np.where(at_zero, 0.0, face.sign), w])[places]
     limits = np.append(geometry.b, [geometry.l1_radius, (geometry.l2_radius**2 + w @ w) / 2])[places]

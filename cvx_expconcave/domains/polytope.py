@@ -29,6 +29,7 @@ class PolytopeRegion(Region):
         self.geometry, face = found
         self.start = Position(face.point, face)
         self.lower, self.upper = self.geometry.lower, self.geometry.upper
+        self._has_corners = any(limit.kind != "l2" for limit in limits)
 
     @property
     def unconstrained(self) -> bool:
@@ -43,10 +44,11 @@ class PolytopeRegion(Region):
 
     def minimize_quadratic(self, hessian: Array, gradient: Array, center: Array, warm: Position) -> Position:
         face = Face(*(array.copy() for array in warm.state))
-        arguments = (np.require(array, float, "CW") for array in (hessian, gradient, center))  # one signature
+        # Another layout, or a read-only array, would compile the kernel again.
+        arguments = [a if a.flags.carray else np.array(a, order="C") for a in (hessian, gradient, center)]
         if not minimize(*arguments, self.geometry, face) or not np.isfinite(face.point).all():
             raise ConvergenceError("the quadratic subproblem did not settle on an active set")
-        if self.limits:  # a bound that is active with a multiplier of 0 is only reached to rounding
+        if self._has_corners:  # a bound that is active with a multiplier of 0 is only reached to rounding
             face.point[:] = self.snap(face.point, hessian.diagonal() ** -0.5)
         return Position(face.point, face)
 

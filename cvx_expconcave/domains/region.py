@@ -44,6 +44,7 @@ class Frame(NamedTuple):
     force_noise: Array | float = 0.0
     drift: float = 0.0  # how far the point may be from one where `force` is exact
     drift_cost: float = 0.0  # and what that may cost in the objective
+    feasible: bool = True  # whether the constraints behind `force` are met to rounding
     response: Response | None = None
 
 

@@ -20,13 +20,17 @@ def finish_carefully(objective: Objective, region: Region, warm: Position, itera
     for iteration in range(max(iterations, 2 * _PATIENCE)):
         here = here._replace(evaluation=objective.evaluate(here.point, here.point, exact=True))
         curvature, target = objective.curvature(here.point), None
+        hessian = model_hessian(objective, curvature)
         found = here.position and certify(objective, region, here.position, here.evaluation, curvature, True)
         if here.position and found:
             # At an exact fit the value is 0, and what rounding in the predictions leaves is the scale.
             scale = norm(here.point * np.sqrt(curvature.matrix.diagonal()))
             noise = here.evaluation.value_noise + objective.prediction_noise(curvature, here.point) * scale
-            if found.feasible and acceptable(here.point, found.error_bound, found.gap, noise + here.penalty_noise):
-                solution = certified(region, here, curvature, found, careful=True)
+            if found.feasible and acceptable(
+                here.point, found.error_bound, found.gap, noise + here.penalty_noise
+            ):
+                priced = region.minimize_quadratic(hessian, here.evaluation.gradient, here.point, warm)
+                solution = certified(region, here, priced, curvature, found, careful=True)
                 tidied = solution.error_bound == np.inf and iteration > 0
                 if tidied or solution.error_bound <= TARGET * norm(here.point):
                     return solution
@@ -36,10 +40,11 @@ def finish_carefully(objective: Objective, region: Region, warm: Position, itera
             target = None if slid or not found.step.any() else region.slide(here.position, found.step)
         slid = target is not None
         if target is None:
-            hessian = model_hessian(objective, curvature)
             target = region.minimize_quadratic(hessian, here.evaluation.gradient, here.point, warm)
         before, here, warm = here, advance(objective, here, target, None, False), target
-        moved = norm(here.point - before.point) > 1e-5 * norm(here.point) and best is None and found is not None
+        moved = (
+            norm(here.point - before.point) > 1e-5 * norm(here.point) and best is None and found is not None
+        )
         idle = 0 if here.value < before.value - here.evaluation.value_noise else idle + (0.2 if moved else 1)
         if idle > _PATIENCE:
             break

@@ -9,7 +9,7 @@ from cvx_expconcave.data.exact_sums import exact_total, transposed_product
 from cvx_expconcave.domains.region import Frame, Position, Region
 from cvx_expconcave.engines.line_search import Iterate
 from cvx_expconcave.engines.metric import Metric, whiten, whiten_from_rows
-from cvx_expconcave.engines.solution import Local, Solution
+from cvx_expconcave.engines.solution import Local, Solution, acceptable
 from cvx_expconcave.objective import Curvature, Evaluation, Objective
 
 # Near the point the true curvature is at least this share of the matrix that stands for it: half for the
@@ -50,7 +50,9 @@ def certify(
     if certificate and not certificate.strain <= 1:
         certificate = certificate._replace(gap=np.inf, error_bound=np.inf)
     other = _from_response(objective, frame, point, evaluation, curvature)
-    return other if other and not (certificate and certificate.error_bound <= other.error_bound) else certificate
+    if other is None or not acceptable(point, other.error_bound, other.gap, 0.0):
+        return certificate
+    return certificate if certificate and certificate.error_bound <= other.error_bound else other
 
 
 def _from_response(
@@ -61,7 +63,7 @@ def _from_response(
         return None
     matrix, force, center = frame.response
     residual = evaluation.gradient + force
-    noise = evaluation.gradient_noise + frame.force_noise + 2 * EPS * np.abs(force)
+    noise = evaluation.gradient_noise + frame.force_noise + 8 * EPS * (np.abs(force) + np.abs(frame.force))
     spread = np.sqrt(np.abs(matrix.diagonal()))
     length = np.sqrt(abs(residual @ matrix @ residual)) + noise @ spread
     length += objective.prediction_noise(curvature, point)
@@ -70,14 +72,19 @@ def _from_response(
     if not objective.rows.column_norms @ errors <= room:
         return None
     gap = length**2 / _SHARE + frame.drift_cost
-    return Certificate(gap, norm(errors) + frame.drift, frame.drift, 0.0, True, np.zeros(len(point)))
+    return Certificate(
+        gap, norm(errors) + frame.drift, frame.drift, 0.0, frame.feasible, np.zeros(len(point))
+    )
 
 
-def certified(region: Region, here: Iterate, curvature: Curvature, found: Certificate, careful: bool) -> Solution:
-    """The solution that a certificate vouches for."""
+def certified(
+    region: Region, here: Iterate, priced: Position, curvature: Curvature, found: Certificate, careful: bool
+) -> Solution:
+    """The solution that a certificate vouches for. `priced` has the multipliers of a model taken here."""
     assert here.position is not None
     local = Local(here.position, here.evaluation, curvature, careful, found.drift)
-    binding = {} if region.unconstrained else region.binding(here.position, here.evaluation.gradient)
+    priced = priced._replace(point=here.point)
+    binding = {} if region.unconstrained else region.binding(priced, here.evaluation.gradient)
     gap = found.gap + here.evaluation.value_noise  # so that it also bounds the excess of the reported value
     return Solution(here.point, here.value, gap, found.error_bound, binding, "newton", local=local)
 
@@ -184,9 +191,9 @@ def _bounds(
         gap=budget + float(np.abs(prices) @ misses) + frame.drift_cost + flat_cost,
         error_bound=np.inf if metric.flat.size else float(error),
         drift=drift,
-        strain=along * metric.strain + ((opening @ norms).max(initial=0.0) + 2 * off_face @ norms) / metric.room,
-        feasible=bool(
-            (np.where(frame.equality, np.abs(frame.slack), -frame.slack) <= 64 * frame.rounding).all()
-        ),
+        strain=along * metric.strain
+        + ((opening @ norms).max(initial=0.0) + 2 * off_face @ norms) / metric.room,
+        feasible=frame.feasible
+        and bool((np.where(frame.equality, np.abs(frame.slack), -frame.slack) <= 64 * frame.rounding).all()),
         step=step,
     )

@@ -26,7 +26,7 @@ def minimize(objective: Objective, region: Region, solver: str) -> Solution:
             f"of {objective.rows.count:,}; a loss with derivatives runs on the Newton engine at any size"
         )
     failure = ConvergenceError(f"{solver} found no answer that could be certified")
-    for kkt in _rescalings(objective, solver):
+    for kkt in _rescalings(objective):
         status, state = kkt.guess(solver)
         if status != "solved" and not objective.loss.smooth:
             if status == "unbounded":
@@ -43,10 +43,10 @@ def minimize(objective: Objective, region: Region, solver: str) -> Solution:
     raise failure
 
 
-def _rescalings(objective: Objective, solver: str) -> Iterator[Kkt]:
+def _rescalings(objective: Objective) -> Iterator[Kkt]:
     """First in units that give each column the same effect on the predictions, then in one common unit."""
     model = objective.model()
-    program = compile_program(model.variables, model.total, model.constraints, quadratic=solver != "ECOS")
+    program = compile_program(model.variables, model.total, model.constraints)
     sizes = np.sqrt((objective.rows.column_norms**2 + objective.ridge) / objective.rows.count)
     units = 1 / np.where(sizes > 0, sizes, 1.0)
     yield Kkt(program, units)
@@ -60,7 +60,7 @@ def _check_smooth(objective: Objective, region: Region, kkt: Kkt, state: Array) 
 
 def _check_expression(objective: Objective, region: Region, kkt: Kkt, state: Array) -> Solution:
     """Without derivatives, the program's own optimality conditions are the evidence."""
-    state, settled = kkt.polish(state)
+    kkt, state, settled = kkt.settle(state)
     if not settled:
         raise ConvergenceError("its optimality conditions could not be solved to rounding")
     x = kkt.pair(state).x
@@ -70,6 +70,8 @@ def _check_expression(objective: Objective, region: Region, kkt: Kkt, state: Arr
     if objective.ridge.all():
         error = min(error, np.sqrt(2 * gap / objective.regularizer.modulus))
     error += norm(point - x[: region.size])
-    if error < np.inf and not acceptable(point, error, gap, 0.0):
-        raise ConvergenceError(f"its error bound is {error:.2g}")
+    if error == np.inf or not acceptable(point, error, gap, 0.0):
+        if objective.ridge.all():
+            raise ConvergenceError(f"its error bound is {error:.2g}")
+        error = np.inf  # optimal to rounding, along a direction that is flat to rounding
     return Solution(point, kkt.program.value(x), gap, float(error), kkt.binding(state), "conic")

@@ -9,6 +9,7 @@ from cvx_expconcave.objective import Curvature, Objective
 
 _COSTLY_HESSIAN = 2e6  # n·d² above which a Hessian costs more than the rest of an iteration
 _SINGLE_PIVOT = 1e-3  # single precision resolves Cholesky pivots down to this share of the diagonal
+_LONGEST_MOVE = 1e7  # of a prediction in one step, beside its present size
 
 
 def model_hessian(objective: Objective, curvature: Curvature) -> Array:
@@ -18,6 +19,13 @@ def model_hessian(objective: Objective, curvature: Curvature) -> Array:
         norms = objective.rows.column_norms
         H = H + np.diag((H.diagonal() <= 1e-290) * np.where(norms > 0, 1e-10 * norms**2, 1.0))
     return H
+
+
+def restrained(objective: Objective, hessian: Array, point: Array, gradient: Array) -> Array:
+    """Damp a Hessian that is next to 0 where the loss saturates, whose step would be astronomical."""
+    norms, root = objective.rows.column_norms, math.sqrt(objective.rows.count)
+    pull = (np.abs(gradient) / np.where(norms > 0, norms, np.inf)).max()
+    return hessian + np.diag(pull / (_LONGEST_MOVE * (root + norms @ np.abs(point))) * norms**2)
 
 
 class Hessians:
@@ -63,3 +71,17 @@ def resolved(matrix: Array, share: float) -> bool:
         return bool((np.linalg.cholesky(matrix).diagonal() ** 2 > share * matrix.diagonal()).all())
     except np.linalg.LinAlgError:
         return False
+
+
+def secant_update(hessian: Array, step: Array, gradient_change: Array) -> Array:
+    """The BFGS update of a reused Hessian. It is skipped where the change is implausible, as rounding is."""
+    predicted = hessian @ step
+    expected, found = step @ predicted, step @ gradient_change
+    miss = (gradient_change - predicted) / np.sqrt(hessian.diagonal())
+    if not (0.5 * expected < found < 2 * expected and miss @ miss < expected):
+        return hessian
+    return (
+        hessian
+        + np.outer(gradient_change, gradient_change / found)
+        - np.outer(predicted, predicted / expected)
+    )

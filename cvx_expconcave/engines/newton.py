@@ -11,12 +11,12 @@ from cvx_expconcave.domains.region import Position, Region
 from cvx_expconcave.engines.careful import finish_carefully
 from cvx_expconcave.engines.certificate import certified, certify
 from cvx_expconcave.engines.existence import require_minimizer
-from cvx_expconcave.engines.hessians import Hessians, model_hessian, resolved
+from cvx_expconcave.engines.hessians import Hessians, model_hessian, resolved, restrained, secant_update
 from cvx_expconcave.engines.line_search import Iterate, advance, visit
 from cvx_expconcave.engines.solution import TARGET, Solution
 from cvx_expconcave.engines.start import first_iterate
 from cvx_expconcave.errors import ConvergenceError
-from cvx_expconcave.objective import Curvature, Objective
+from cvx_expconcave.objective import Objective
 
 ITERATIONS = 400
 _SMALL_STEP = 1e-9  # relative; from here on a certificate may succeed
@@ -60,10 +60,10 @@ def _iterate(
     objective: Objective, region: Region, here: Iterate, warm: Position, iterations: int
 ) -> Solution:
     hessians = Hessians(objective, reuse=region.cheap)
-    curvature, last = hessians.at(here.point), np.inf
+    curvature, last, before = hessians.at(here.point), np.inf, here
+    model = model_hessian(objective, curvature)
 
-    def propose(curvature: Curvature) -> tuple[Position, float, float]:
-        H = model_hessian(objective, curvature)
+    def propose(H: Array) -> tuple[Position, float, float]:
         target = region.minimize_quadratic(H, here.evaluation.gradient, here.point, warm)
         step = target.point - here.point
         return target, abs(float(step @ H @ step)) ** 0.5, _relative(step, here.point, H)
@@ -75,19 +75,25 @@ def _iterate(
             require_minimizer(objective, region)
         stale = hessians.reuse and here.position is not None and here.evaluation.room > 0
         if stale:
-            target, decrement, size = propose(curvature)
+            change = here.evaluation.gradient - before.evaluation.gradient
+            model = secant_update(model, here.point - before.point, change)
+            target, decrement, size = propose(model)
             stale = hessians.worth_keeping(decrement / (last or np.inf), _SMALL_STEP / (size or 1e-300))
         if not stale:
             previous, curvature = curvature, hessians.at(here.point)
-            target, decrement, size = propose(curvature)
+            model = model_hessian(objective, curvature)
+            if here.position is None and not objective.loss.quadratic and not region.cheap:
+                model = restrained(objective, model, here.point, here.evaluation.gradient)
+            target, decrement, size = propose(model)
         unmeasurable = decrement**2 <= here.evaluation.value_noise + here.penalty_noise
         stalled = not stale and unmeasurable and (decrement >= last / 2 or size <= 1e-14 or not decrement)
         if here.position is not None and (size <= _SMALL_STEP or stalled):
             measured = curvature if stale else previous  # the evaluation's room refers to this one
             found = certify(objective, region, here.position, here.evaluation, measured)
             if found and found.feasible and found.error_bound <= TARGET * norm(here.point):
-                return certified(region, here, measured, found, careful=False)
-            stalled &= not hessians.insist()
+                return certified(region, here, target, measured, found, careful=False)
+            if found is None or stalled or size <= 1e-3 * _SMALL_STEP:  # else one more step will do
+                stalled &= not hessians.insist()
         # Steps also crawl, without stalling, along directions that the Gram matrix cannot resolve.
         crawling = iteration >= _SUSPECT_ITERATION and not resolved(curvature.matrix, 1e-11)
         if here.position is not None and (stalled or crawling):

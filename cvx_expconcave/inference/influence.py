@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.data.labels import label_index
+from cvx_expconcave.data.dataset import labels_at
 from cvx_expconcave.display import table
 from cvx_expconcave.erm import Fit
 from cvx_expconcave.inference.leverage import leverage
@@ -68,5 +68,5 @@ def influence(fit: Fit, folds: LeaveOneOut | None = None) -> Influence:
     """
     leverages = leverage(fit)
     folds = fit.leave_one_out() if folds is None else folds
-    labels = label_index(folds.row_labels)[folds.rows]
+    labels = labels_at(folds.row_labels, folds.rows)
     return Influence(labels, folds.losses, folds.shifts, leverages[folds.rows])

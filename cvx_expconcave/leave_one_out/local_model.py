@@ -78,7 +78,7 @@ def local_model(objective: Objective, region: Region, solution: Solution) -> Loc
     # Constrained steps pass through H itself, so they inherit its rounding.
     skew = metric.error + bool(solver) * curvature.precision * float(H.diagonal() @ (basis**2).sum(axis=1))
     drift = 64 * local.drift + 16 * EPS * norm(center)
-    attainable = 4 * solution.error_bound if solution.error_bound < np.inf else 0.0
+    attainable = 4 * solution.error_bound if local.careful and solution.error_bound < np.inf else 0.0
     return LocalModel(
         loss=objective.loss,
         center=center,

@@ -19,7 +19,9 @@ def compare(work, declare, peer, target):
     exact = reference(declare())
     seconds, fit = our_time(lambda: declare().solve())
     rival = peer(exact)
-    return Comparison(work, rival.name, rival.seconds, seconds, target, rival.error, relative_error(fit.w, exact))
+    return Comparison(
+        work, rival.name, rival.seconds, seconds, target, rival.error, relative_error(fit.w, exact)
+    )
 
 
 def against_cvxpy(work, loss, X, y, domain, constraints, target, ridge=1.0):
@@ -34,7 +36,9 @@ def against_cvxpy(work, loss, X, y, domain, constraints, target, ridge=1.0):
 def against_estimators(name, loss, X, y, makers, target):
     work = f"{name}, {len(X):,} × {X.shape[1]}"
     targets = (y > 0) * 1.0 if name == "Logistic" else y  # glum needs 0 and 1
-    return compare(work, lambda: ce.ERM(loss, X, y), lambda exact: estimator_fit(makers, X, targets, exact), target)
+    return compare(
+        work, lambda: ce.ERM(loss, X, y), lambda exact: estimator_fit(makers, X, targets, exact), target
+    )
 
 
 def constrained(random):
@@ -44,7 +48,9 @@ def constrained(random):
         for name, pair in active_domains(random, ce.ERM(ce.Logistic(), X, y).solve().w).items():
             if rows == 5_000 or name == "ball":
                 target = 15 if rows == 500 else 50 if "custom" in name else 100
-                yield against_cvxpy(f"Logistic, {rows:,} × {columns}, {name}", ce.Logistic(), X, y, *pair, target)
+                yield against_cvxpy(
+                    f"Logistic, {rows:,} × {columns}, {name}", ce.Logistic(), X, y, *pair, target
+                )
     X, y = load_breast_cancer(return_X_y=True)
     X, y, ball = (X - X.mean(axis=0)) / X.std(axis=0), 2.0 * y - 1, lambda w: [cp.norm(w) <= 2]
     yield against_cvxpy("Logistic, breast cancer, ball", ce.Logistic(), X, y, ce.L2Ball(2), ball, None)
@@ -67,7 +73,9 @@ def unconstrained(random):
         X, scores = design(random, rows, columns)
         y = labels(random, scores)
         logistic = {
-            f"scikit-learn, {solver}": lambda tol, solver=solver: LogisticRegression(solver=solver, tol=tol, **common)
+            f"scikit-learn, {solver}": lambda tol, solver=solver: LogisticRegression(
+                solver=solver, tol=tol, **common
+            )
             for solver in ("newton-cholesky", "newton-cg", "lbfgs", "liblinear")
         }
         logistic["glum"] = lambda tol, rows=rows: GeneralizedLinearRegressor(

@@ -30,11 +30,15 @@ def compare(random, work, declare, rival, target):
 
 def against_scikit_learn(random, work, X, y, target):
     def rival(rows, exact):
-        full = LogisticRegression(solver="newton-cholesky", fit_intercept=False, warm_start=True, tol=1e-10).fit(X, y)
+        full = LogisticRegression(
+            solver="newton-cholesky", fit_intercept=False, warm_start=True, tol=1e-10
+        ).fit(X, y)
         data = [(np.delete(X, row, axis=0), np.delete(y, row)) for row in rows]
 
         def refits(tolerance):
-            return lambda: [copy.deepcopy(full).set_params(tol=tolerance).fit(*pair).coef_[0] for pair in data]
+            return lambda: [
+                copy.deepcopy(full).set_params(tol=tolerance).fit(*pair).coef_[0] for pair in data
+            ]
 
         return fastest({"scikit-learn, warm refits": map(refits, TOLERANCES)}, exact)[:3]
 
@@ -58,16 +62,24 @@ def against_cvxpy(random, work, loss, X, y, domain, constraints, target, ridge=1
 def constrained(random):
     X, scores = design(random, 2_000, 20)
     y = labels(random, scores)
-    for loss, targets in ((ce.Logistic(), y), (ce.Squared(), scores + random.normal(size=len(y))), (ce.SquaredHinge(), y)):
+    for loss, targets in (
+        (ce.Logistic(), y),
+        (ce.Squared(), scores + random.normal(size=len(y))),
+        (ce.SquaredHinge(), y),
+    ):
         radius = 0.7 * np.linalg.norm(ce.ERM(loss, X, targets, domain=ce.NonNegative()).solve().w)
         pair = ce.L2Ball(radius) & ce.NonNegative(), lambda w, radius=radius: [cp.norm(w) <= radius, w >= 0]
         work = f"All folds, {type(loss).__name__}, 2,000 × 20, ball ∩ orthant"
         yield against_cvxpy(random, work, loss, X, targets, *pair, 1_000)
     pair = active_domains(random, ce.ERM(ce.Logistic(), X, y).solve().w)["custom second-order cone"]
-    yield against_cvxpy(random, "All folds, Logistic, 2,000 × 20, custom cone", ce.Logistic(), X, y, *pair, 100)
+    yield against_cvxpy(
+        random, "All folds, Logistic, 2,000 × 20, custom cone", ce.Logistic(), X, y, *pair, 100
+    )
     if (relatives := nyse()) is not None:
         pair = ce.Simplex(), lambda w: [w >= 0, cp.sum(w) == 1]
-        yield against_cvxpy(random, "All folds, NYSE(O)", ce.PortfolioLog(), relatives, None, *pair, 1_000, ridge=0)
+        yield against_cvxpy(
+            random, "All folds, NYSE(O)", ce.PortfolioLog(), relatives, None, *pair, 1_000, ridge=0
+        )
 
 
 def ridge(random):
@@ -78,7 +90,9 @@ def ridge(random):
     seconds, losses = our_time(lambda: ce.ERM(ce.Squared(), X, y).solve().leave_one_out().losses)
     rival, found = peer_time(lambda: RidgeCV([1.0], fit_intercept=False, store_cv_results=True).fit(X, y))
     errors = relative_error(found.cv_results_.ravel() / 2, exact), relative_error(losses, exact)
-    return Comparison("All held-out losses, ridge, 200,000 × 50", "scikit-learn, RidgeCV", rival, seconds, 1, *errors)
+    return Comparison(
+        "All held-out losses, ridge, 200,000 × 50", "scikit-learn, RidgeCV", rival, seconds, 1, *errors
+    )
 
 
 def growth(rows):
@@ -95,13 +109,18 @@ def growth(rows):
 def comparisons(random: np.random.Generator):
     for rows, columns, target in ((2_000, 20, 100), (5_000, 50, 100), (100_000, 20, 3_000)):
         X, scores = design(random, rows, columns)
-        yield against_scikit_learn(random, f"All folds, Logistic, {rows:,} × {columns}", X, labels(random, scores), target)
+        yield against_scikit_learn(
+            random, f"All folds, Logistic, {rows:,} × {columns}", X, labels(random, scores), target
+        )
     heavy = X / np.sqrt(random.chisquare(3, size=(len(X), 1)) / 3)
-    yield against_scikit_learn(random, "The same with heavy-tailed rows (t₃)", heavy, labels(random, scores), None)
+    yield against_scikit_learn(
+        random, "The same with heavy-tailed rows (t₃)", heavy, labels(random, scores), None
+    )
     yield from constrained(random)
     yield ridge(random)
     (small, _), (large, peak) = (
-        map(float, subprocess.check_output([sys.executable, __file__, str(rows)]).split()) for rows in (10**5, 10**6)
+        map(float, subprocess.check_output([sys.executable, __file__, str(rows)]).split())
+        for rows in (10**5, 10**6)
     )
     yield f"All folds, 1,000,000 × 20: {large:.2f} s, {large / small:.1f}× the time of 100,000 × 20; peak {peak:.2f} GB."
 

@@ -44,7 +44,9 @@ def fastest(candidates: dict[str, Iterable[Callable[..., Any]]], reference: Any)
                     seconds, found = best_time(run, most=1)
                 except cp.SolverError:
                     continue
-                tried.append(Timed(name, seconds, np.inf if found is None else relative_error(found, reference), run))
+                tried.append(
+                    Timed(name, seconds, np.inf if found is None else relative_error(found, reference), run)
+                )
                 lead = min((t.seconds for t in tried if t.error <= ACCURACY), default=np.inf)
                 if tried[-1].error <= ACCURACY or seconds > 2 * lead:
                     break
@@ -70,7 +72,10 @@ def cvxpy_fit(loss: str, X: Any, y: Any, constraints: Callable, ridge: float, re
         return run
 
     installed = [solver for solver in SOLVER_SETTINGS if solver in cp.installed_solvers()]
-    return fastest({f"cvxpy, {s}": [runner(s, settings) for settings in SOLVER_SETTINGS[s]] for s in installed}, reference)
+    return fastest(
+        {f"cvxpy, {s}": [runner(s, settings) for settings in SOLVER_SETTINGS[s]] for s in installed},
+        reference,
+    )
 
 
 def estimator_fit(makers: dict[str, Callable[[float], Any]], X: Any, y: Any, reference: Any) -> Timed:

@@ -1,0 +1,156 @@
+"""The projection onto each kind of curved cone, and its derivative. Points are the rows of an array."""
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array, compiled, row_dots, row_norms
+
+
+def second_order(points: Array) -> Array:
+    height, radius = points[:, 0], row_norms(points[:, 1:])
+    middle = np.maximum(height + radius, 0.0) / 2
+    inside = radius <= height
+    result = points * np.where(inside, 1.0, middle / np.where(radius > 0, radius, 1.0))[:, None]
+    result[:, 0] = np.where(inside, height, middle)
+    return result
+
+
+def second_order_derivative(points: Array) -> Array:
+    height, radius = points[:, 0], row_norms(points[:, 1:])
+    outside = radius > np.abs(height)
+    unit = points * (outside / np.where(outside, radius, 1.0))[:, None]
+    unit[:, 0] = 0
+    shrink = np.where(outside, (1 + height / np.where(outside, radius, 1.0)) / 2, height > 0)
+    derivative = (
+        shrink[:, None, None] * np.eye(points.shape[1]) + _outer(unit) * (0.5 - shrink)[:, None, None]
+    )
+    derivative[:, 0, :] = derivative[:, :, 0] = unit / 2
+    derivative[:, 0, 0] = np.where(outside, 0.5, shrink)
+    return derivative
+
+
+def _outer(vectors: Array) -> Array:
+    return vectors[:, :, None] * vectors[:, None, :]
+
+
+def _spectra(points: Array) -> tuple[Array, Array, Array, Array, Array]:
+    """Eigenvalues and eigenvectors, then each packed entry's row, column and scale."""
+    order = int(np.sqrt(2 * points.shape[1]))
+    rows, columns = np.triu_indices(order)
+    scale = np.where(rows == columns, 1.0, np.sqrt(2))
+    matrices = np.empty((len(points), order, order))
+    matrices[:, rows, columns] = matrices[:, columns, rows] = np.nan_to_num(points) / scale
+    values, vectors = np.linalg.eigh(matrices)
+    return values, vectors, rows, columns, scale
+
+
+def semidefinite(points: Array) -> Array:
+    values, vectors, rows, columns, scale = _spectra(points)
+    nearest = ((vectors * np.maximum(values, 0)[:, None, :]) @ vectors.mT)[:, rows, columns] * scale
+    return np.where(values[:, :1] >= 0, points, nearest)
+
+
+def semidefinite_derivative(points: Array) -> Array:
+    """In the basis of products of eigenvectors it is diagonal, with the divided differences of max(λ, 0)."""
+    values, vectors, rows, columns, scale = _spectra(points)
+    low, high = values[:, rows], values[:, columns]
+    shares = np.where(low * high < 0, high / np.where(low * high < 0, high - low, 1.0), high > 0)
+    first, second = vectors[:, rows], vectors[:, columns]
+    basis = first[..., rows] * second[..., columns] + first[..., columns] * second[..., rows]
+    basis *= np.outer(scale, scale) / 2
+    return np.where(values[:, :1, None] >= 0, np.eye(len(rows)), (basis * shares[:, None, :]) @ basis.mT)
+
+
+def _surface_derivative(points: Array, nearest: Array, normal: Array, bend: Array, reach: Array) -> Array:
+    """For a cone in three dimensions: project onto the tangent plane, then shrink along its one curved line.
+
+    The surface's curvature is bend·bendᵀ / (reach·‖normal‖). Where `reach` is 0 the nearest point lies on a
+    flat face or at the apex, and the projection there only keeps or drops entries.
+    """
+    distance, length = row_norms(points - nearest), row_norms(normal)
+    curved = (distance > 0) & (reach > 0) & (length > 0)
+    unit = normal / np.where(curved, length, 1.0)[:, None]
+    along = bend - unit * row_dots(unit, bend)[:, None]
+    stiffness = distance / np.where(curved, reach * length + distance * row_dots(along, along), 1.0)
+    smooth = np.eye(3) - _outer(unit) - _outer(along) * stiffness[:, None, None]
+    kept = (distance == 0)[:, None] | (np.abs(points - nearest) < np.abs(nearest))
+    return np.where(curved[:, None, None], smooth, np.eye(3) * kept[:, None, :])
+
+
+def exponential_derivative(points: Array) -> Array:
+    nearest = exponential(points)
+    r, s, t = nearest.T
+    normal, bend = np.column_stack([s * t, t * (s - r), -s * s]), np.column_stack([0 * s, t, -s])
+    return _surface_derivative(points, nearest, normal, bend, t * (s > 0))
+
+
+def power_derivative(points: Array, exponents: Array) -> Array:
+    nearest = power(points, exponents)
+    x, y, z = nearest.T
+    normal = np.column_stack(
+        [-exponents * np.abs(z) * y, (exponents - 1) * np.abs(z) * x, np.sign(z) * x * y]
+    )
+    reach = x * y / np.where(z != 0, exponents * (1 - exponents) * np.abs(z), np.inf)
+    return _surface_derivative(points, nearest, normal, np.column_stack([y, -x, 0 * z]), reach)
+
+
+@compiled(reorder_sums=False)
+def _past_ray(ratio: float, r: float, s: float, t: float) -> bool:
+    """Whether (r, s, t) projects onto a boundary ray (ρ, 1, e^ρ) with ρ below `ratio`."""
+    decay = np.exp(-abs(ratio))
+    up, down = (1.0, decay * decay) if ratio > 0 else (decay * decay, 1.0)
+    return ((ratio - 1) * r + s) * up - (r - ratio * s) * down > (ratio * (ratio - 1) + 1) * t * decay
+
+
+@compiled(reorder_sums=False)
+def exponential(points: Array) -> Array:
+    """Project onto the closure of {s·exp(r/s) ≤ t, s > 0}, by bisection over its boundary rays."""
+    points = points.copy()
+    for point in points:
+        r, s, t = point[0], point[1], point[2]
+        if s > 0 and s * np.exp(r / s) <= t:
+            continue
+        if r > 0 and r * np.exp(s / r) <= -np.e * t:
+            point[0] = point[1] = point[2] = 0.0
+            continue
+        if r <= 0 and s <= 0:
+            point[1], point[2] = 0.0, max(t, 0.0)
+            continue
+        low = min(max(1 - s / r, -1e30), 1e30) if r > 0 else -1e30
+        high = min(max(r / s, -1e30), 1e30) if s > 0 else 1e30
+        for _ in range(250):
+            ratio = (low + high) / 2
+            if high - low <= 2e-16 * max(abs(ratio), 1.0):
+                break
+            low, high = (low, ratio) if _past_ray(ratio, r, s, t) else (ratio, high)
+        shrink = np.exp(-max(ratio, 0.0))
+        x, y, z = ratio * shrink, shrink, np.exp(min(ratio, 0.0))
+        along = max(r * x + s * y + t * z, 0.0) / (x * x + y * y + z * z)
+        point[0], point[1], point[2] = along * x, along * y, along * z
+    return points
+
+
+@compiled(reorder_sums=False)
+def _lifted(x: float, push: float) -> float:
+    """The positive root of u² − xu − push, without cancellation."""
+    root = np.sqrt(x * x + 4 * push)
+    return (x + root) / 2 if x >= 0 else 2 * push / (root - x)
+
+
+@compiled(reorder_sums=False)
+def power(points: Array, exponents: Array) -> Array:
+    """Project onto {x^a · y^(1−a) ≥ |z|}, by bisection on the projection's |z|."""
+    points = points.copy()
+    for k in range(len(points)):
+        x, y, z, a = points[k, 0], points[k, 1], abs(points[k, 2]), exponents[k]
+        if x >= 0 and y >= 0 and x**a * y ** (1 - a) >= z:
+            continue
+        low, high = 0.0, z
+        for _ in range(70):
+            height = (low + high) / 2
+            push = height * (z - height)
+            reach = _lifted(x, a * push) ** a * _lifted(y, (1 - a) * push) ** (1 - a)
+            low, high = (height, high) if reach > height else (low, height)
+        push = low * (z - low)
+        points[k, 0], points[k, 1] = _lifted(x, a * push), _lifted(y, (1 - a) * push)
+        points[k, 2] = np.sign(points[k, 2]) * low
+    return points
