@@ -58,70 +58,60 @@ _SEARCHES = "lemma7", "local_strong_convexity"
 
 
 def audit_fit(fit: Fit, over: str, printed: bool, folds: LeaveOneOut | None, sigma: float | None) -> Report:
-    problem, center = fit.problem, fit.solution.point
-    objective, labels = problem.record, problem.row_labels
     title = f"Audit of Koren and Levy, {'as printed' if printed else 'corrected'}"
     title += "" if sigma is None else f", with σ = {sigma:g} as given"
     statements = STATEMENTS | (_AS_PRINTED if printed else {})
-    supplied = folds is not None
-    statements |= _OF_SUPPLIED_FOLDS if supplied else {}  # our own folds come certified
+    statements |= {} if folds is None else _OF_SUPPLIED_FOLDS  # our own folds come certified
     if fit.error_bound == np.inf:
-        premise = "the minimiser is not unique"
-        return Report(
-            tuple(Check.not_applicable(name, premise, statement=text) for name, text in statements.items()),
-            title,
-        )
-
-    span = Span(objective)
-    folds = fit.leave_one_out() if folds is None else _matching(folds, fit)
-    error = fit.error_bound + norm(folds.center - center) + 8 * EPS * norm(center)
-    hull = fold_hull(objective, folds, error, regular_only=True)
-    region = bare_region(objective, problem.region)
-    survey = _choose_constants(objective, region, hull, over)
-    constants, checks = survey.constants, {}
-    with np.errstate(all="ignore"):
-        premises = _failed_premises(objective, survey, hull)
-        curved = (
-            None
-            if "lemma7" in premises
-            else _curvature(objective, span, constants, hull, error, printed, sigma)
-        )
-        stride = -(-objective.rows.count // _ROWS_KEPT)
-        optimality = Optimality(objective, span, region, hull) if supplied else None
-        judge = FoldJudge(
-            objective.loss, objective.ridge, span, norm(center), error, stride, curved, optimality
-        )
-        findings = over_folds(objective, folds, judge, Findings.merge)
-        tallies = findings.tallies
-        if curved is not None:
-            used, moves = curved.paper.sigma, probe_moves(objective, region, survey, hull)
-            checks["lemma7"] = search_lemma7(objective, survey, used, labels, searched=True)
-            checks["local_strong_convexity"] = search_local_convexity(
-                objective, hull.center, moves, used, labels, searched=True
-            )
-            if findings.screened and "lemma5_value" not in premises:
-                tallies["lemma5_value"] = judge_suspects(
-                    objective, span, hull.center, curved.valid.sigma, findings.screened
-                )
-            for name, sides in _totals(objective, constants, curved, findings.sums).items():
-                if name not in premises:
-                    checks[name] = tally(*sides, precise=findings.precise).check(name)
-    note = f"passes over {_irregular(hull)}" if hull.passed_over else ""
-    checks |= {
-        name: found.check(name, labels, note=note) for name, found in tallies.items() if name not in premises
-    }
-
-    if curved is not None and curved.valid.singular and not objective.ridge.all():
-        open_ = (name for name, check in checks.items() if check.verdict == "undecided")
-        premises |= dict.fromkeys(open_, "H is singular, so it defines no norm")
+        checks = {name: Check.not_applicable(name, "the minimiser is not unique") for name in statements}
+        constants, loss_range = None, np.inf
+    else:
+        with np.errstate(all="ignore"):
+            checks, constants = _run_checks(fit, over, printed, folds, sigma)
+        loss_range = constants.C
 
     def finished(name: str) -> Check:
-        check = Check.not_applicable(name, premises[name]) if name in premises else checks[name]
-        return replace(
-            check, statement=statements[name], vacuous=name in _BOUNDS_ON_LOSS and check.rhs > constants.C
-        )
+        vacuous = name in _BOUNDS_ON_LOSS and checks[name].rhs > loss_range
+        return replace(checks[name], statement=statements[name], vacuous=vacuous)
 
     return Report(tuple(map(finished, statements)), title, constants)
+
+
+def _run_checks(
+    fit: Fit, over: str, printed: bool, supplied: LeaveOneOut | None, sigma: float | None
+) -> tuple[dict[str, Check], Constants]:
+    objective, labels, center = fit.problem.record, fit.problem.row_labels, fit.solution.point
+    span, region = Span(objective), bare_region(objective, fit.problem.region)
+    folds = fit.leave_one_out() if supplied is None else _matching(supplied, fit)
+    error = fit.error_bound + norm(folds.center - center) + 8 * EPS * norm(center)
+    hull = fold_hull(objective, folds, error, regular_only=True)
+    survey = _choose_constants(objective, region, hull, over)
+    premises, curved = _failed_premises(objective, survey, hull), None
+    if "lemma7" not in premises:
+        curved = _curvature(objective, span, survey.constants, hull, error, printed, sigma)
+
+    optimality = None if supplied is None else Optimality(objective, span, region, hull)
+    stride = -(-objective.rows.count // _ROWS_KEPT)
+    judge = FoldJudge(objective.loss, objective.ridge, span, norm(center), error, stride, curved, optimality)
+    tallies, sums, precise, screened = over_folds(objective, folds, judge, Findings.merge)
+    if curved and screened and "lemma5_value" not in premises:
+        tallies["lemma5_value"] = judge_suspects(objective, span, hull.center, curved.valid.sigma, screened)
+    note = f"passes over {_irregular(hull)}" if hull.passed_over else ""
+    checks = [found.check(name, labels, note=note) for name, found in tallies.items() if name not in premises]
+
+    if curved:
+        totals, moves = (
+            _totals(objective, survey.constants, curved, sums),
+            probe_moves(objective, region, survey, hull),
+        )
+        checks += [tally(*totals[name], precise=precise).check(name) for name in totals.keys() - premises]
+        checks.append(search_lemma7(objective, survey, curved.paper.sigma, labels))
+        checks.append(search_local_convexity(objective, hull.center, moves, curved.paper.sigma, labels))
+        if curved.valid.singular and not objective.ridge.all():
+            open_ = (check.name for check in checks if check.verdict == "undecided")
+            premises |= dict.fromkeys(open_, "H is singular, so it defines no norm")
+    checks += [Check.not_applicable(*failure) for failure in premises.items()]
+    return {check.name: check for check in checks}, survey.constants
 
 
 def _matching(folds: Any, fit: Fit) -> LeaveOneOut:

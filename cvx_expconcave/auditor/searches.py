@@ -33,13 +33,11 @@ def _chord(
     return sigma * u * u / 2, value - start.value - u, doubt
 
 
-def search_lemma7(
-    objective: Objective, survey: Survey, sigma: float, row_labels: Sequence[Any], **details: Any
-) -> Check:
+def search_lemma7(objective: Objective, survey: Survey, sigma: float, row_labels: Sequence[Any]) -> Check:
     """Chords across the range of predictions of each of the rows whose own σ is least."""
     position, low, high = survey.weakest.columns
     if not len(position):
-        return Check.compare("lemma7", 0.0, 0.0, **details)  # every loss is constant
+        return Check.compare("lemma7", 0.0, 0.0, searched=True)  # every loss is constant
     _, y, weight, _ = objective.rows.take(position)
     z = low[:, None] * (1 - _NODES) + high[:, None] * _NODES
     nodes = tangent(objective.loss, z, y[:, None], weight[:, None])
@@ -60,7 +58,7 @@ def search_lemma7(
     found = tally(around(lhs, doubt / 2), around(rhs, doubt / 2), position, equal_within_doubt=True)
     k = int(np.argmax(position == found.outcome()[1].position))
     witness = {"from": float(z[k, starts[chord[k]]]), "to": float(z[k, ends[chord[k]]])}
-    return found.check("lemma7", row_labels, witness=witness, **details)
+    return found.check("lemma7", row_labels, witness=witness, searched=True)
 
 
 def probe_moves(objective: Objective, region: Region, survey: Survey, hull: Hull) -> Array:
@@ -80,7 +78,7 @@ def probe_moves(objective: Objective, region: Region, survey: Survey, hull: Hull
 
 
 def search_local_convexity(
-    objective: Objective, center: Array, moves: Array, sigma: float, row_labels: Sequence[Any], **details: Any
+    objective: Objective, center: Array, moves: Array, sigma: float, row_labels: Sequence[Any]
 ) -> Check:
     """At each point the worst fold is the one that drops the row with the most to spare."""
     loss = objective.loss
@@ -110,4 +108,6 @@ def search_local_convexity(
     found = tally(*sides, equal_within_doubt=True)
     k = found.outcome()[1].position
     witness = {"point": tuple((center + moves[k]).tolist())}
-    return found.check("local_strong_convexity", row=row_labels[int(position[k])], witness=witness, **details)
+    return found.check(
+        "local_strong_convexity", row=row_labels[int(position[k])], witness=witness, searched=True
+    )
