@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array
+from cvx_expconcave.arrays import Array, norm
 from cvx_expconcave.data.labels import Columns
 from cvx_expconcave.data.rows import MemoryRows
 from cvx_expconcave.domains import Domain, L1Ball, Simplex
-from cvx_expconcave.domains.active_set import Face, minimize
 from cvx_expconcave.domains.base import as_domain
 from cvx_expconcave.domains.build import build_region
-from cvx_expconcave.domains.faces import contains
 from cvx_expconcave.domains.limits import Limit, bounds
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Position, Region
@@ -24,9 +22,8 @@ from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import PortfolioLog
 from cvx_expconcave.objective import Objective
+from cvx_expconcave.portfolio.spreading import spread
 from cvx_expconcave.regularizers import Ridge
-
-_SLACK = 1e-13
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,6 @@ class Mandate:
 
     def __init__(self, domain: Domain | None, short: bool | float, columns: Columns) -> None:
         self.domain, self.columns, self.short = portfolio_domain(domain, short), columns, bool(short)
-        self.plain = domain is None and (short is True or not short)  # projections have a closed form
         self._pinned: tuple[bytes, Region] | None = None
         self._last: tuple[Region, Position] | None = None
 
@@ -96,61 +92,27 @@ class Mandate:
     def nearest(self, target: Array, pins: Array | None = None) -> Array:
         """The Euclidean projection. Raises `InfeasibleDomainError` if the pins leave no portfolio."""
         pins = np.full(len(target), np.nan) if pins is None else pins
-        spread = _spread(target, pins, self.short)
-        if self.plain or self._contains(spread):
-            return spread
         capped = np.minimum(pins, self.region.upper)
-        weights = self._project(target, capped)
-        if excess := np.nansum(pins - capped):  # a halted asset has drifted past its cap; the rest make room
-            weights = np.where(np.isnan(pins), weights * (1 - excess / (1 - np.nansum(capped))), pins)
+        weights = self._spread(target, capped)
+        if weights is None:
+            region = self.pinned(capped)
+            position = region.nearest(
+                target, self._last[1] if self._last and self._last[0] is region else None
+            )
+            self._last, weights = (region, position), position.point
+        if (pins > capped).any():  # a halted asset has drifted past its cap; the rest make room
+            weights = np.where(
+                np.isnan(pins), weights * (1 - np.nansum(pins)) / (1 - np.nansum(capped)), pins
+            )
         return weights
 
-    def _contains(self, weights: Array) -> bool:
-        region = self.region
-        if not isinstance(region, PolytopeRegion):
-            return False
-        return bool(contains(region.geometry, region.start.state, weights[None], _SLACK)[0])
-
-    def _project(self, target: Array, pins: Array) -> Array:
-        if (weights := self._from_last_face(target, pins)) is not None:
-            return weights
-        region = self.pinned(pins)
-        position = region.nearest(target, self._last[1] if self._last and self._last[0] is region else None)
-        self._last = region, position
-        return position.point
-
-    def _from_last_face(self, target: Array, pins: Array) -> Array | None:
-        """Pins move in every period, and a new region would cost many times the projection itself."""
-        region, held = self.region, ~np.isnan(pins)
-        if self._last is None or not isinstance(region, PolytopeRegion):
+    def _spread(self, target: Array, pins: Array) -> Array | None:
+        """The quick way, where bounds and rows alone decide the answer."""
+        if not isinstance(self.region, PolytopeRegion) or (pins < self.region.lower).any():
             return None
-        lower, upper = np.where(held, pins, region.lower), np.where(held, pins, region.upper)
-        last = self._last[1].state
-        face = Face(
-            np.where(held, pins, last.point), last.fixed | held, *(array.copy() for array in last[2:])
+        lower, upper, A, b, equalities, l1_radius, l2_radius, _ = self.region.geometry
+        weights, free = target.copy(), np.isnan(pins)
+        settled = spread(weights, np.where(free, lower, pins), np.where(free, upper, pins), A, b, equalities)
+        return (
+            weights if settled and np.abs(weights).sum() <= l1_radius and norm(weights) <= l2_radius else None
         )
-        geometry, size = region.geometry._replace(lower=lower, upper=upper), len(pins)
-        settled = minimize(np.eye(size), np.zeros(size), target.copy(), geometry, face)
-        # The start was not feasible, so the answer counts only if it is.
-        if not (
-            settled
-            and all(contains(g, face, face.point[None], _SLACK)[0] for g in (geometry, region.geometry))
-        ):
-            return None
-        self._last = region, Position(face.point, face)
-        return face.point
-
-
-def _spread(target: Array, pins: Array, short: bool) -> Array:
-    """Share the surplus equally among the free weights, dropping those that it would make negative."""
-    free = np.isnan(pins)
-    weights = np.where(free, target, pins)
-    while free.any():
-        surplus = 1 - weights.sum()
-        if abs(surplus) > 1e-14:  # rounding is no reason to buy an asset
-            weights[free] += surplus / np.count_nonzero(free)
-        negative = weights < 0
-        if short or not negative.any():
-            break
-        weights[negative], free[negative] = 0.0, False
-    return weights

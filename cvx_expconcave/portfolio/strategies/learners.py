@@ -130,15 +130,18 @@ class Universal(Learning):
                 whole_number(getattr(self, name), name, least)
 
     def new_learner(self, mandate: Mandate) -> Learner:
-        points = None if self.grid is None else _grid(self.grid - 1, mandate)
+        points = None if self.grid is None else _grid(self.grid - 1, len(mandate.columns))
+        if points is not None and self.domain is not None:
+            points = points[[mandate.allows(point) for point in points]]
+            if not len(points):
+                raise DataError("no portfolio of the grid lies in the domain; use a finer grid, or samples")
         return ExponentialWeights(
             PortfolioLog(), mandate.domain, samples=self.samples, points=points, seed=self.seed
         )
 
 
-def _grid(steps: int, mandate: Mandate) -> Array:
-    """The portfolios within the mandate whose weights are multiples of 1/steps."""
-    size = len(mandate.columns)
+def _grid(steps: int, size: int) -> Array:
+    """The portfolios whose weights are multiples of 1/steps."""
     count = comb(steps + size - 1, size - 1)
     if count > min(_MOST_GRID_POINTS, _MOST_GRID_ENTRIES // size):
         raise DataError(
@@ -146,12 +149,7 @@ def _grid(steps: int, mandate: Mandate) -> Array:
             "which is too many; use samples instead"
         )
     dividers = np.array(list(combinations(range(steps + size - 1), size - 1))).reshape(count, size - 1)
-    points = (np.diff(dividers, axis=1, prepend=-1, append=steps + size - 1) - 1) / steps
-    if not mandate.plain:
-        points = points[[mandate.allows(point) for point in points]]
-    if not len(points):
-        raise DataError("no portfolio of the grid lies in the domain; use a finer grid, or samples")
-    return points
+    return (np.diff(dividers, axis=1, prepend=-1, append=steps + size - 1) - 1) / steps
 
 
 @dataclass(frozen=True)
