@@ -19,7 +19,7 @@ for name in ("theorem3", "sharp_stability"):
 
 figure, panels = plt.subplot_mosaic("AA;BC", figsize=(10, 8), layout="constrained")
 report.plot(ax=panels["A"])
-report.plot("lemma5_distance", ax=panels["B"])
+report["lemma5_distance"].plot(ax=panels["B"])
 fit.leave_one_out().plot(ax=panels["C"])
 figure.savefig("lemma5_audit.png")
 

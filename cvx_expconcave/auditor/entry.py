@@ -27,6 +27,8 @@ def audit(
     *,
     folds: LeaveOneOut | None = None,
     sigma: float | None = None,
+    distribution: Any = None,
+    confidence: float = 0.95,
 ) -> Report:
     """Check each step of Koren and Levy's stability argument on every leave-one-out fold.
 
@@ -38,6 +40,8 @@ def audit(
         folds: The result of `fit.leave_one_out()`, if it is at hand. Its points and error bounds are read,
             and two more checks test that they are minimisers.
         sigma: A σ to use in place of the derived one. One that is too large is reported as a violation.
+        distribution: For a run, the `studies.Distribution` of its rows, which the statements about risk need.
+        confidence: For a run, the probability with which its probabilistic statements are to hold.
 
     >>> import cvx_expconcave as ce
     >>> fit = ce.ERM(ce.Squared(), [[10.0]] * 3, [-1] * 3, domain=ce.Box(0, 0.01)).solve()
@@ -50,6 +54,8 @@ def audit(
         raise unknown_name("form", form, _FORMS)
     subject = getattr(fit, "fit_", fit)
     if isinstance(subject, Fit):
+        if distribution is not None:
+            raise DataError("a distribution is for online runs; the audit of a fit concerns its sample alone")
         return audit_fit(
             subject, constants, form == "printed", folds, None if sigma is None else positive(sigma, "sigma")
         )
@@ -62,4 +68,4 @@ def audit(
         raise DataError('folds, sigma and constants="observed" are for fits, not for online runs')
     from cvx_expconcave.auditor.online import audit_run
 
-    return audit_run(subject, form=form)
+    return audit_run(subject, form=form, distribution=distribution, confidence=confidence)

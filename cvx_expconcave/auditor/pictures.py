@@ -42,7 +42,7 @@ def plot_checks(report: "Report", ax: Any) -> Any:
 def plot_rows(check: "Check", ax: Any) -> Any:
     """Each row's two sides. A row above the diagonal exceeds its bound."""
     if check.by_row is None:
-        raise DataError(f"{check.name} has no figures by row; plot() without a name draws every check")
+        raise DataError(f"{check.name} has no figures by row; the report's plot() draws every check")
     ax, lhs, rhs = axes(ax), check.by_row.lhs, check.by_row.rhs
     finite = np.isfinite(lhs) & np.isfinite(rhs)
     positive = finite & (lhs > 0) & (rhs > 0)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array
+from cvx_expconcave.auditor.pictures import plot_checks, plot_rows
 from cvx_expconcave.data.labels import unknown_name
 from cvx_expconcave.display import plain, table
 from cvx_expconcave.results import Result
@@ -95,6 +96,10 @@ class Check(Result):
         parts = "vacuous" * self.vacuous, "searched, not proved" * self.searched, chance, self.note
         return "; ".join(filter(None, parts))
 
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each row's measured side against its bound. Returns the matplotlib axes."""
+        return plot_rows(self, ax)
+
     def __repr__(self) -> str:
         sides = "" if self.verdict == "not applicable" else f", {self.lhs:.6g} against {self.rhs:.6g}"
         place = "" if self.row is None else f" in row {self.row}"
@@ -147,14 +152,9 @@ class Report(Result, Mapping[str, Check]):
         frame = pd.DataFrame(cells, pd.Index(list(self), name="check"), names)
         return frame.assign(row=pd.Series([check.row for check in self.checks], frame.index, object))
 
-    def plot(self, check: str | None = None, ax: Any = None) -> Any:
-        """Draw each check's measured side against its bound or, given a check's name, each of its rows.
-
-        Returns the matplotlib axes.
-        """
-        from cvx_expconcave.auditor.pictures import plot_checks, plot_rows
-
-        return plot_checks(self, ax) if check is None else plot_rows(self[check], ax)
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each check's measured side against its bound. Returns the matplotlib axes."""
+        return plot_checks(self, ax)
 
     def __repr__(self) -> str:
         verdicts = [check.verdict for check in self.checks]

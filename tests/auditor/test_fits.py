@@ -290,7 +290,7 @@ def test_reports_carry_labels_and_survive_pickling():
     with pytest.raises(KeyError, match="nearest is 'lemma6'"):
         report["lemma 6"]
     figure, (first, second, third) = plt.subplots(3)
-    assert report.plot(ax=first) is first and report.plot("eq9", second) is second
+    assert report.plot(ax=first) is first and report["eq9"].plot(second) is second
     assert len(fit.leave_one_out().plot(third).collections[0].get_offsets()) == 30
     assert [label.get_text() for label in first.get_yticklabels()] == list(report)
     np.testing.assert_array_equal(second.collections[0].get_offsets()[:, 1], report["eq9"].by_row.lhs)
@@ -306,6 +306,7 @@ def test_bad_arguments_are_named():
         ({"constants": "observe"}, "nearest is 'observed'"),
         ({"form": "print"}, "nearest is 'printed'"),
         ({"sigma": 0}, "sigma must be"),
+        ({"distribution": object()}, "for online runs"),
         ({"folds": other.leave_one_out()}, "another fit"),
         ({"folds": folds.points}, "must be the result"),
         ({"folds": fit.leave_one_out([1, 1])}, "twice"),
