@@ -58,7 +58,7 @@ def main():
         "universal": pf.Universal(limits, samples=2000),
         "momentum": pf.Rule(momentum, limits, warmup=252),
         "best rebalanced": pf.BestRebalanced(limits),
-        "best asset": pf.BestAsset(),
+        "best asset, no limits": pf.BestAsset(),
     }
     result = pf.backtest(market, strategies, cost=0.001)
     print(result, end="\n\n")

@@ -1,6 +1,6 @@
 """Plots of wealth, drawdown and weights."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,14 +30,16 @@ def _finish(ax: Any, index: pd.Index, label: str) -> Any:
     return ax
 
 
-def _lines(ax: Any, frame: pd.DataFrame, hindsight: Collection[Hashable]) -> None:
+def _lines(ax: Any, frame: pd.DataFrame, hindsight: Mapping[Hashable, bool]) -> None:
+    """`hindsight` lists every strategy, so each keeps its colour from one plot to the next."""
     for name, values in frame.items():
-        style, note = ("--", " (hindsight)") if name in hindsight else ("-", "")
+        style, note = ("--", " (hindsight)") if hindsight[name] else ("-", "")
+        style += f"C{list(hindsight).index(name) % 10}"
         ax.plot(_times(frame.index), values.to_numpy(), style, linewidth=1.1, label=literal(name) + note)
     ax.grid(alpha=0.25)
 
 
-def draw_wealth(ax: Any, wealth: pd.DataFrame, hindsight: Collection[Hashable]) -> Any:
+def draw_wealth(ax: Any, wealth: pd.DataFrame, hindsight: Mapping[Hashable, bool]) -> Any:
     from matplotlib.ticker import LogFormatter, StrMethodFormatter
 
     class Plain(LogFormatter):
@@ -54,7 +56,7 @@ def draw_wealth(ax: Any, wealth: pd.DataFrame, hindsight: Collection[Hashable]) 
     return _finish(ax, wealth.index, "wealth")
 
 
-def draw_drawdown(ax: Any, drawdown: pd.DataFrame, hindsight: Collection[Hashable]) -> Any:
+def draw_drawdown(ax: Any, drawdown: pd.DataFrame, hindsight: Mapping[Hashable, bool]) -> Any:
     from matplotlib.ticker import PercentFormatter
 
     _lines(ax, -drawdown, hindsight)

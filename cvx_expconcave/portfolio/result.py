@@ -197,7 +197,7 @@ class Backtest:
         if kind == "weights":
             return pictures.draw_weights(ax, self.weights[names[0]], names[0])
         draw = pictures.draw_wealth if kind == "wealth" else pictures.draw_drawdown
-        return draw(ax, getattr(self, kind)[names], self.hindsight)
+        return draw(ax, getattr(self, kind)[names], {name: name in self.hindsight for name in self._entries})
 
     def __repr__(self) -> str:
         summary = self.summary()
