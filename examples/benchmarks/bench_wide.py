@@ -15,8 +15,8 @@ from sklearn.svm import LinearSVC
 import cvx_expconcave as ce
 
 ERROR = 1e-6
-TOLERANCES = 10.0 ** -np.arange(2, 14.1, 0.5)
-HOPELESS = 3  # a solver this many times slower than the best so far, and still too rough, cannot win
+HOPELESS = 1.5  # a solver this many times slower than the best so far, and still too rough, cannot win
+EPOCHS = 300  # these take longer than the best solver does, and stop a single run from lasting minutes
 
 LOGISTIC = {
     "newton-cg": {"solver": "newton-cg"},
@@ -46,11 +46,17 @@ def scores(random: np.random.Generator, X: Any) -> np.ndarray:
 
 
 def loosest(fit: Callable[[float], Any], reference: np.ndarray, best: float) -> float | None:
-    """The loosest tolerance that reaches the error, unless the solver stalls or falls far behind first."""
-    for tolerance in TOLERANCES:
+    """The loosest tolerance, to half a digit, that reaches the error; None if the solver cannot win."""
+
+    def reaches(digits: float) -> bool:
+        return relative_error(fit(10.0**-digits), reference) <= ERROR
+
+    for digits in (1.0, 3.0, 5.0, 7.0, 9.0, 11.0, 13.0):
         start = time.perf_counter()
-        if relative_error(fit(tolerance), reference) <= ERROR:
-            return tolerance
+        if reaches(digits):
+            for fewer in (1, 0.5):
+                digits -= fewer * reaches(digits - fewer)
+            return 10.0**-digits
         if time.perf_counter() - start > HOPELESS * best:
             break
     return None
@@ -60,7 +66,13 @@ def race(work: str, loss: Any, X: Any, y: np.ndarray, model: Any, solvers: dict[
     """The first solver, run to the limit of rounding, is the reference."""
 
     def fitter(settings: dict) -> Callable[[float], np.ndarray]:
-        options = {"fit_intercept": False, "max_iter": 100_000, "random_state": 0, **settings}
+        by_epochs = settings.get("dual") or settings.get("solver") in ("sag", "saga")
+        options = {
+            "fit_intercept": False,
+            "max_iter": EPOCHS if by_epochs else 2_000,
+            "random_state": 0,
+            **settings,
+        }
         return lambda tolerance: model(tol=tolerance, **options).fit(X, y).coef_.ravel()
 
     best = (np.inf, "", np.nan)
@@ -84,7 +96,7 @@ def comparisons(random: np.random.Generator) -> Iterator[Comparison]:
     size = "50,000 × 20,000"
     yield race(f"Sparse logistic, {size}, tf–idf", ce.Logistic(), text, y, LogisticRegression, LOGISTIC)
     yield race(f"Sparse logistic, {size}, counts", ce.Logistic(), counts, y, LogisticRegression, LOGISTIC)
-    solvers = {"liblinear, dual": {"dual": True}, "liblinear": {"dual": False}}
+    solvers = {"liblinear, dual": {"dual": True, "max_iter": 2_000}, "liblinear": {"dual": False}}
     yield race(f"Sparse squared hinge, {size}, tf–idf", ce.SquaredHinge(), text, y, LinearSVC, solvers)
     solvers = {name: {"solver": name} for name in ("sparse_cg", "lsqr", "sag")}
     yield race(f"Sparse squared, {size}, tf–idf", ce.Squared(), text, y, Ridge, solvers)
