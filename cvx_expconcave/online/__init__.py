@@ -2,6 +2,7 @@
 
 from cvx_expconcave.online.averaging import ExponentialWeights
 from cvx_expconcave.online.entropy import ExponentiatedGradient
+from cvx_expconcave.online.gradient import ProjectedGradient
 from cvx_expconcave.online.leaders import FollowRegularizedLeader, PortfolioNewtonStep, VovkAzouryWarmuth
 from cvx_expconcave.online.learner import Learner
 from cvx_expconcave.online.newton import CovarianceNewtonStep, OnlineNewtonStep
@@ -15,6 +16,7 @@ __all__ = [
     "Learner",
     "OnlineNewtonStep",
     "PortfolioNewtonStep",
+    "ProjectedGradient",
     "Run",
     "VovkAzouryWarmuth",
 ]

@@ -90,9 +90,15 @@ def draw(H: Array, shift: float, geometry: Geometry, face: Face, chart: Chart) -
             table[count, size + r] = 1.0
             count += 1
     reach = np.sqrt(dot(w, w, size)) + 1e-300
-    for j in range(size):  # prefer basic entries far from their limits, since one that meets a limit ends the chart
-        room = min(w[j] - geometry.lower[j], geometry.upper[j] - w[j], abs(w[j]) if face.active[rows] else reach)
-        scale[j] = 0.0 if face.fixed[j] else (0.01 + min(max(room, 0.0) / reach, 1.0)) / np.sqrt(H[j, j] + shift)
+    for j in range(
+        size
+    ):  # prefer basic entries far from their limits, since one that meets a limit ends the chart
+        room = min(
+            w[j] - geometry.lower[j], geometry.upper[j] - w[j], abs(w[j]) if face.active[rows] else reach
+        )
+        scale[j] = (
+            0.0 if face.fixed[j] else (0.01 + min(max(room, 0.0) / reach, 1.0)) / np.sqrt(H[j, j] + shift)
+        )
     pivots = eliminate(table, scale)
     loose, rank = 0, 0
     for k in range(count):
@@ -108,7 +114,12 @@ def draw(H: Array, shift: float, geometry: Geometry, face: Face, chart: Chart) -
             for a in range(table.shape[1]):
                 chart.table[rank, a] = table[k, chart.order[0, a] if a < loose else a]
             rank += 1
-    chart.counts[LOOSE], chart.counts[RANK], chart.counts[DROPPED], chart.shift[0] = loose, rank, count - rank, shift
+    chart.counts[LOOSE], chart.counts[RANK], chart.counts[DROPPED], chart.shift[0] = (
+        loose,
+        rank,
+        count - rank,
+        shift,
+    )
     chart.counts[WHOLE] = loose == size
 
     inverse, column = chart.inverse, np.empty(size)
@@ -149,7 +160,9 @@ def fix(chart: Chart, entry: int, column: Array) -> bool:
 
 
 @inner_kernel
-def free(H: Array, geometry: Geometry, face: Face, chart: Chart, entry: int, column: Array, image: Array) -> bool:
+def free(
+    H: Array, geometry: Geometry, face: Face, chart: Chart, entry: int, column: Array, image: Array
+) -> bool:
     """Make a fixed entry loose. Returns whether the inverse could follow."""
     size, rows, last, inverse = len(H), len(geometry.b), chart.counts[LOOSE], chart.inverse
     chart.order[0, last] = entry

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.data.intake import is_sparse
+from cvx_expconcave.data.rows import dense
 from cvx_expconcave.domains import Domain, Simplex
+from cvx_expconcave.domains.region import Region
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Loss, PortfolioLog, Squared
 from cvx_expconcave.online.learner import positive, positive_or_none
@@ -22,7 +23,8 @@ class FollowRegularizedLeader(QuadraticLearner):
     Args:
         strength: That of the ridge regulariser.
         sigma: Gives each model the curvature σφ′², which puts it below the loss wherever σ is valid. The
-            default is φ″, the Taylor model; for the squared loss that is exactly ERM on the past rows.
+            default is φ″, or more where the step would overshoot. For the squared loss that is exactly
+            ERM on the past rows.
         classes: A classifier's two labels, if the first call may not show both.
 
     >>> import cvx_expconcave as ce
@@ -45,8 +47,8 @@ class FollowRegularizedLeader(QuadraticLearner):
         super().__init__(loss, domain, classes)
         self.strength, self.sigma = positive(strength, "strength"), positive_or_none(sigma, "sigma")
 
-    def _rule(self) -> tuple[Rule, float]:
-        rule = Rule(1.0, by_slope=self.sigma or 0.0, by_curvature=float(self.sigma is None), leader=True)
+    def _rule(self, region: Region) -> tuple[Rule, float]:
+        rule = Rule(1.0, by_slope=self.sigma or 0.0, taylor=self.sigma is None, leader=True)
         return rule, self.strength
 
 
@@ -70,13 +72,12 @@ class VovkAzouryWarmuth(QuadraticLearner):
             raise DataError(f"VovkAzouryWarmuth is defined for Squared() alone, not {loss}")
         self.strength = positive(strength, "strength")
 
-    def _rule(self) -> tuple[Rule, float]:
+    def _rule(self, region: Region) -> tuple[Rule, float]:
         return Rule(1.0, leader=True, forward=True), self.strength
 
     def predict(self, X: Any) -> Array:
-        rows, stream = self.read_rows(X), self._started
-        rows = rows.toarray() if is_sparse(rows) else rows
-        if stream.region.unconstrained:
+        rows = dense(self.read_rows(X))
+        if self.region.unconstrained:
             return rows @ self.w / (1 + np.einsum("ij,ji->i", rows, np.linalg.solve(self.matrix, rows.T)))
         return np.array([self.copy().run(row[None], [0.0]).predictions[0] for row in rows])
 
@@ -102,6 +103,6 @@ class PortfolioNewtonStep(QuadraticLearner):
             raise DataError(f"PortfolioNewtonStep is defined for PortfolioLog() alone, not {loss}")
         self.beta, self.delta = positive(beta, "beta"), positive(delta, "delta")
 
-    def _rule(self) -> tuple[Rule, float]:
+    def _rule(self, region: Region) -> tuple[Rule, float]:
         # It minimises ½wᵀAw − δb·w. Since g·w = 1, a period adds (1 − δ(1 + 1/β))g to that slope.
         return Rule(self.delta * (1 + 1 / self.beta) - 1, by_slope=1.0, leader=True), 1.0

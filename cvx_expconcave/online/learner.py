@@ -21,6 +21,7 @@ from cvx_expconcave.data.intake import (
     read_table,
 )
 from cvx_expconcave.data.labels import Columns, quoted
+from cvx_expconcave.data.rows import dense
 from cvx_expconcave.display import Progress, plain
 from cvx_expconcave.domains.base import Domain, as_domain
 from cvx_expconcave.domains.build import build_region
@@ -36,7 +37,11 @@ _BLOCK_WORK = 2**27  # about a tenth of a second between chances to interrupt
 _ROWS_VERIFIED = 200
 
 # The rows of the record that a learner fills, which has a column for each example.
-PREDICTION, STEP_SIZE, ERROR = range(3)
+PREDICTION, STEP_SIZE, ERROR, WEIGHT, RETUNED = range(5)
+
+
+def new_record(count: int) -> Array:
+    return np.full((5, count), np.nan)
 
 
 class Stream(NamedTuple):
@@ -177,6 +182,11 @@ class Learner(ABC):
         return self._started.columns.names
 
     @property
+    def region(self) -> Region:
+        """The domain as the projections use it."""
+        return self._started.region
+
+    @property
     def classes(self) -> tuple[Any, Any] | None:
         """The labels that stand for −1 and +1."""
         signs = self._stream.signs if self._stream else self._declared
@@ -206,22 +216,31 @@ class Learner(ABC):
                 f"a run keeps at most {_MOST_ITERATE_ENTRIES:,} weights; pass the rows in batches"
             )
         rows = design_matrix(table.values, False)
-        played, record = np.empty((count, width)), np.full((3, count), np.nan)
+        played, record = np.empty((count, width)), new_record(count)
         state, done = stream.state.copy(), 0
         block = 16 + _BLOCK_WORK // (width + 32) ** 2
         with Progress(count, "learning") as progress:
             for first in range(0, count, block):
                 part = slice(first, first + block)
-                dense = rows[part].toarray() if is_sparse(rows) else rows[part]
+                some = dense(rows[part])
                 notes = record[:, part].copy()
-                done += self._advance(state, stream.region, dense, targets[part], played[part], notes)
+                done += self._advance(state, stream.region, some, targets[part], played[part], notes)
                 record[:, part] = notes
-                if done < first + len(dense):
+                if done < first + len(some):
                     break
-                progress.advance(len(dense))
+                progress.advance(len(some))
         losses = self._losses(stream.steps, record[PREDICTION], targets, done, table.row_labels)
         self._keep(stream, state, played, float(losses.sum()))
-        return Run(copy(self), rows, targets, table.row_labels, played, losses, *record)
+        return Run(
+            copy(self),
+            rows,
+            targets,
+            table.row_labels,
+            played,
+            losses,
+            *record[:RETUNED],
+            record[RETUNED] == 1,
+        )
 
     def update(self, x: Any, y: Any = None) -> Array:
         """Learn from one example, and return the next weights. A bad example raises and changes nothing.
@@ -229,7 +248,7 @@ class Learner(ABC):
         `x` is a vector, a series or a mapping by column name, or a frame or sparse matrix of one row.
         """
         stream, row, target = self._read_plain(x, y) or self._read_one(x, y)
-        state, played, record = stream.state.copy(), np.empty(row.shape), np.empty((3, 1))
+        state, played, record = stream.state.copy(), np.empty(row.shape), np.empty((5, 1))
         done = self._advance(state, stream.region, row, target, played, record)
         native = native_formulas(type(self.loss))
         loss = native[0](record.item(PREDICTION), target.item()) if native and done else math.nan

@@ -1,10 +1,15 @@
-"""Newton-like steps."""
+"""Online Newton Step, and Mahdavi and Jin's variant of it."""
 
-from typing import Any
+from abc import abstractmethod
+from typing import Any, Self
 
 import numpy as np
 
+from cvx_expconcave.bounds import theorem2_tuning
 from cvx_expconcave.domains.base import Domain
+from cvx_expconcave.domains.region import Region
+from cvx_expconcave.domains.support import diameter, prediction_range, radius
+from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Loss
 from cvx_expconcave.online.learner import positive_or_none
 from cvx_expconcave.online.quadratic import QuadraticLearner
@@ -12,8 +17,9 @@ from cvx_expconcave.online.quadratic_steps import Rule
 
 
 class NewtonStep(QuadraticLearner):
+    """Project w − step_size·A⁻¹·gradient in the norm of A, which starts at smoothing·I."""
+
     _settings = ("step_size", "smoothing")
-    _weighting: dict[str, Any]
 
     def __init__(
         self,
@@ -28,14 +34,87 @@ class NewtonStep(QuadraticLearner):
         self.step_size = positive_or_none(step_size, "step_size")
         self.smoothing = positive_or_none(smoothing, "smoothing")
 
-    def _rule(self) -> tuple[Rule, float]:
-        rule = Rule(self.step_size or np.nan, adapts_smoothing=self.smoothing is None, **self._weighting)
+    @abstractmethod
+    def _weighted(self, rule: Rule) -> Rule: ...
+
+    def _rule(self, region: Region) -> tuple[Rule, float]:
+        rule = self._weighted(Rule(self.step_size or np.nan))
+        if self.smoothing is None:
+            # Rounded, so that a set gives the same iterates whether its radius is exact or comes from a solver.
+            rule = rule._replace(adapts_smoothing=True, radius=float(f"{radius(region):.5g}") or 1.0)
         return rule, self.smoothing or 1.0
 
-
-class CovarianceNewtonStep(NewtonStep):
-    _weighting = {"by_row": 1.0}
+    def _constants(self, X: Any, y: Any) -> tuple[Region, float, float]:
+        """The region, the largest valid σ on it for these rows, and the largest slope."""
+        stream, table, targets = self._read(X, y)
+        constants = self.loss.constants(*prediction_range(stream.region, table.values), targets)
+        sigma, slope = float(constants.sigma.min()), float(constants.slope.max())
+        if not (0 < sigma < np.inf and slope < np.inf and 0 < diameter(stream.region) < np.inf):
+            raise DataError(
+                f"no tuning has a guarantee here: it needs a bounded domain of more than one point, on which "
+                f"{self.loss} is exp-concave and not flat"
+            )
+        return stream.region, sigma, slope
 
 
 class OnlineNewtonStep(NewtonStep):
-    _weighting = {"by_slope": 1.0}
+    """Hazan, Agarwal and Kale's method: each gradient g adds ggᵀ to the matrix.
+
+    Args:
+        step_size: 1/γ. By default it adapts to the curvature seen so far, and over-long gradients are cut.
+        smoothing: ε. By default each column has its own, which adapts to its scale.
+        classes: A classifier's two labels, if the first call may not show both.
+
+    >>> import cvx_expconcave as ce
+    >>> OnlineNewtonStep(ce.Squared(), ce.L2Ball(1), step_size=1, smoothing=1).update([1.0], 2.0)
+    array([0.4])
+    """
+
+    def _weighted(self, rule: Rule) -> Rule:
+        return rule._replace(by_slope=1.0)
+
+    @classmethod
+    def from_constants(
+        cls, loss: Loss, domain: Domain, X: Any, y: Any = None, *, classes: Any = None
+    ) -> Self:
+        """The tuning with logarithmic regret: γ = σ and ε = 1/(σD)², for examples no worse than these.
+
+        >>> import cvx_expconcave as ce
+        >>> OnlineNewtonStep.from_constants(ce.Squared(), ce.L2Ball(1), [[1.0]], [1.0])
+        OnlineNewtonStep(Squared(), L2Ball(radius=1.0), step_size=4, smoothing=4)
+        """
+        region, sigma, _ = cls(loss, domain, classes=classes)._constants(X, y)
+        return cls(loss, domain, 1 / sigma, (sigma * diameter(region)) ** -2, classes=classes)
+
+
+class CovarianceNewtonStep(NewtonStep):
+    """Algorithm 1 of Mahdavi and Jin: each row x adds xxᵀ to the matrix, whatever its gradient.
+
+    Args:
+        step_size: η₁. By default it is 2.5 over the mean curvature so far, less where a step would overshoot.
+        smoothing: a. By default each column has its own, which adapts to its scale.
+        classes: A classifier's two labels, if the first call may not show both.
+
+    >>> import cvx_expconcave as ce
+    >>> CovarianceNewtonStep(ce.Logistic(), ce.L2Ball(1), step_size=2, smoothing=1).update([1.0], -1)
+    array([-0.5])
+    """
+
+    def _weighted(self, rule: Rule) -> Rule:
+        return rule._replace(by_row=1.0)
+
+    @classmethod
+    def from_constants(
+        cls, loss: Loss, domain: Domain, X: Any, y: Any = None, *, theta: float, classes: Any = None
+    ) -> Self:
+        """Theorem 2's tuning, for examples no worse than these and Assumption II's θ. It learns slowly.
+
+        >>> import cvx_expconcave as ce
+        >>> CovarianceNewtonStep.from_constants(ce.Squared(), ce.L2Ball(1), [[1.0]], [1.0], theta=0.5)
+        CovarianceNewtonStep(Squared(), L2Ball(radius=1.0), step_size=24, smoothing=576)
+        """
+        region, sigma, slope = cls(loss, domain, classes=classes)._constants(X, y)
+        tuning = theorem2_tuning(
+            region.size, sigma=sigma, lipschitz=slope, radius=radius(region), theta=theta
+        )
+        return cls(loss, domain, *tuning, classes=classes)

@@ -4,28 +4,46 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array, frozen
+from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.intake import read_matching
-from cvx_expconcave.data.labels import Columns
-from cvx_expconcave.domains.faces import contains
+from cvx_expconcave.data.labels import Columns, quoted
+from cvx_expconcave.data.rows import dense
+from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.errors import DataError
+from cvx_expconcave.online.quadrature import quadrature
+from cvx_expconcave.online.sampling import members, sample
+
+_SAMPLES = 10_000
+_MOST_ENTRIES = 2 * 10**8
 
 
 class Prior(NamedTuple):
     points: Array
     mass: Array
+    uniform: bool  # whether it stands for the uniform distribution on the domain
     sampled: bool
 
 
-def given_prior(points: Any, region: Region, columns: Columns) -> Prior:
-    points = np.array(read_matching(points, columns).values, order="C")
-    return Prior(frozen(points), np.full(len(points), 1 / len(points)), False)
+def given_prior(given: Any, region: Region, columns: Columns) -> Prior:
+    try:
+        table = read_matching(given, columns)
+    except DataError as error:
+        raise DataError(f"the points must be laid out like X: {error}") from None
+    points = np.array(dense(table.values), order="C")
+    if not (inside := members(region, points)).all():
+        raise DataError(
+            f"the point in row {quoted(table.row_labels[int(np.argmin(inside))])} is outside the domain"
+        )
+    return Prior(points, np.full(len(points), 1 / len(points)), uniform=False, sampled=False)
 
 
-def uniform_prior(region: Any, samples: int | None, seed: int) -> Prior:
-    count = samples or 10_000
-    points = np.random.default_rng(seed).dirichlet(np.ones(region.size), count)
-    if not (region.cheap and contains(region.geometry, region.start.state, points, 1e-9).all()):
-        raise DataError("sampling covers the plain simplex so far; pass points")
-    return Prior(points, np.full(count, 1 / count), True)
+def uniform_prior(region: Region, samples: int | None, seed: int) -> Prior:
+    """By quadrature where that is possible and no number of samples is asked for."""
+    if samples is None and isinstance(region, PolytopeRegion) and (rule := quadrature(region)):
+        return Prior(*rule, uniform=True, sampled=False)
+    count = samples or _SAMPLES
+    if count * region.size > _MOST_ENTRIES:
+        raise DataError(f"{count:,} samples of {region.size:,} weights are over {_MOST_ENTRIES:,} numbers")
+    points = sample(region, count, np.random.default_rng(seed))
+    return Prior(points, np.full(count, 1 / count), uniform=True, sampled=True)

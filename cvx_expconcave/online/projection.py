@@ -11,7 +11,19 @@ import numpy as np
 from cvx_expconcave.arrays import EPS, Array
 from cvx_expconcave.domains.active_set import Face, Geometry, minimize
 from cvx_expconcave.online.callbacks import call
-from cvx_expconcave.online.chart import CHURN, LIFE, LOOSE, RANK, WHOLE, Chart, draw, extend, fix, free, restrict
+from cvx_expconcave.online.chart import (
+    CHURN,
+    LIFE,
+    LOOSE,
+    RANK,
+    WHOLE,
+    Chart,
+    draw,
+    extend,
+    fix,
+    free,
+    restrict,
+)
 from cvx_expconcave.online.dense import add_outer, dot, inner_kernel, multiply, outer_kernel
 
 _LARGEST_UPDATE = 1e3  # an update that shrinks the inverse by more would cancel too many digits
@@ -158,7 +170,7 @@ def _glide(
             return False
         face.multipliers[-1] = ball
         for j in range(size):
-            w[j] = end[j]
+            w[j], step[j] = end[j], end[j] - w[j]
         if blocker < 0 and chart.counts[LOOSE] == size and not leader:
             return True
         if chart.counts[WHOLE] or 2 * chart.counts[LOOSE] > size:
@@ -167,7 +179,9 @@ def _glide(
                 slope[j] += image[j]
         else:
             for a in range(chart.counts[LOOSE] + chart.counts[RANK]):
-                entry = chart.order[0, a] if a < chart.counts[LOOSE] else chart.order[1, a - chart.counts[LOOSE]]
+                entry = (
+                    chart.order[0, a] if a < chart.counts[LOOSE] else chart.order[1, a - chart.counts[LOOSE]]
+                )
                 length = step[entry]
                 for j in range(size):
                     slope[j] += length * H[entry, j]
@@ -184,7 +198,9 @@ def _glide(
 
 
 @outer_kernel
-def _jump(H: Array, slope: Array, leader: bool, geometry: Geometry, face: Face, chart: Chart, conic: int) -> bool:
+def _jump(
+    H: Array, slope: Array, leader: bool, geometry: Geometry, face: Face, chart: Chart, conic: int
+) -> bool:
     """Finish the step by the domain's own routine, and chart the face unless charts have not been lasting."""
     w, size, center, step = face.point, len(slope), face.point.copy(), np.empty(len(slope))
     for j in range(size):

@@ -1,34 +1,55 @@
 """The state of the learners that keep a matrix, and its link to the compiled loop."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.labels import Columns
+from cvx_expconcave.data.rows import dense
 from cvx_expconcave.domains.active_set import Face, Geometry
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Position, Region
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.online.callbacks import Callbacks
-from cvx_expconcave.online.learner import Learner
 from cvx_expconcave.online.chart import Chart, new_chart
+from cvx_expconcave.online.learner import Learner, new_record
 from cvx_expconcave.online.projection import work_space
-from cvx_expconcave.online.quadratic_steps import SLOPE, SMOOTHING, Rule, take_steps
+from cvx_expconcave.online.quadratic_steps import Rule, take_steps
+from cvx_expconcave.online.run import Run
+from cvx_expconcave.online.tuning import SLOPE, SMOOTHING
 
-MOST_COLUMNS = 5000
+_MOST_COLUMNS = 5000
 
 
 class State(NamedTuple):
     rule: Rule
-    geometry: Geometry  # unconstrained where the region is conic
     matrix: Array
     vectors: Array
     sums: Array
+    geometry: Geometry  # unconstrained where the region is conic
     face: Face
     chart: Chart
     warm: list[Position]  # a conic region's last position
+
+    @classmethod
+    def first(cls, rule: Rule, smoothing: float, region: Region) -> "State":
+        """At the feasible point nearest 0, with a matrix of smoothing·I."""
+        size = region.size
+        if size > _MOST_COLUMNS:
+            raise DataError(
+                f"this learner keeps a matrix, so takes at most {_MOST_COLUMNS:,} columns, not {size:,}"
+            )
+        polytope = region if isinstance(region, PolytopeRegion) else PolytopeRegion([], size, size)
+        face = Face(region.start.point.copy(), *(array.copy() for array in polytope.start.state[1:]))
+        vectors = np.zeros((5, size))
+        vectors[SMOOTHING], vectors[SLOPE] = smoothing, smoothing * face.point
+        geometry, warm = polytope.geometry, [] if polytope is region else [region.start]
+        return cls(
+            rule, smoothing * np.eye(size), vectors, np.zeros(5), geometry, face, new_chart(geometry), warm
+        )
 
     @property
     def point(self) -> Array:
@@ -40,47 +61,47 @@ class State(NamedTuple):
             Face._make(map(np.ndarray.copy, self.face)),
             Chart._make(map(np.ndarray.copy, self.chart)),
         )
-        return State(self.rule, self.geometry, *arrays, face, chart, self.warm.copy())
+        return State(self.rule, *arrays, self.geometry, face, chart, self.warm.copy())
+
+    def conic_address(self, region: Region, callbacks: Callbacks) -> int:
+        """That of a function which minimises this state's quadratic over a conic region; 0 for a polytope."""
+
+        def project(*_: float) -> float:
+            found = region.minimize_quadratic(self.matrix, self.vectors[SLOPE], self.point, self.warm[0])
+            self.warm[0], self.point[:] = found, found.point
+            return 0.0
+
+        return callbacks.address(project) if self.warm else 0
 
 
 class QuadraticLearner(Learner):
     """A learner that starts from the feasible point nearest 0, and minimises a quadratic at each step."""
 
     @abstractmethod
-    def _rule(self) -> tuple[Rule, float]:
+    def _rule(self, region: Region) -> tuple[Rule, float]:
         """Its rule, and the multiple of the identity that its matrix starts from."""
 
     def _first_state(self, region: Region, columns: Columns) -> State:
-        size, (rule, smoothing) = region.size, self._rule()
-        if size > MOST_COLUMNS:
-            raise DataError(
-                f"{type(self).__name__} keeps a matrix, so takes at most {MOST_COLUMNS:,} columns"
-            )
-        polytope = region if isinstance(region, PolytopeRegion) else PolytopeRegion([], size, size)
-        face = Face(region.start.point.copy(), *(array.copy() for array in polytope.start.state[1:]))
-        vectors = np.zeros((5, size))
-        vectors[SMOOTHING], vectors[SLOPE] = smoothing, smoothing * face.point
-        geometry, warm = polytope.geometry, [] if polytope is region else [region.start]
-        return State(
-            rule, geometry, smoothing * np.eye(size), vectors, np.zeros(4), face, new_chart(geometry), warm
-        )
+        return State.first(*self._rule(region), region)
 
     def _advance(self, state: State, region: Region, X: Array, y: Array, played: Array, record: Array) -> int:
-        def project(*_: float) -> float:
-            found = region.minimize_quadratic(state.matrix, state.vectors[SLOPE], state.point, state.warm[0])
-            state.warm[0], state.point[:] = found, found.point
-            return 0.0
-
         callbacks = Callbacks()
-        conic = callbacks.address(project) if state.warm else 0
-        done = take_steps(
-            state.rule, state.matrix, state.vectors, state.sums, state.geometry, state.face, state.chart,
-            work_space(region.size),            *callbacks.derivatives(self.loss), conic, X, y, played, record,
-        )  # fmt: skip
+        addresses = *callbacks.derivatives(self.loss), state.conic_address(region, callbacks)
+        done = take_steps(*state[:-1], work_space(region.size), *addresses, X, y, played, record)
         callbacks.check()
         return done
 
     @property
     def matrix(self) -> Array:
-        """The matrix in whose norm the last step was projected."""
+        """The matrix in whose norm the last step was projected: the smoothing plus Σ weight·xxᵀ."""
         return self._started.state.matrix.copy()
+
+    def smoothings(self, run: Run) -> Iterator[tuple[int, Array]]:
+        """Each row of a run from the start at which the smoothing was set, with its diagonal from then on."""
+        region = self.region
+        state, first = self._first_state(region, self._started.columns), 0
+        for row in np.union1d(np.flatnonzero(run.retuned), [0]):
+            X, y = dense(run.X[first : row + 1]).copy(), run.y[first : row + 1].copy()
+            self._advance(state, region, X, y, np.empty(X.shape), new_record(len(X)))
+            first = row + 1
+            yield int(row), state.vectors[SMOOTHING].copy()

@@ -9,6 +9,7 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array, Matrix, frozen
 from cvx_expconcave.data.labels import label_index
+from cvx_expconcave.data.rows import dense
 from cvx_expconcave.display import table
 from cvx_expconcave.erm import ERM, Fit
 from cvx_expconcave.plots import axes, literal
@@ -42,6 +43,8 @@ class Run(Result):
     predictions: Array
     step_sizes: Array  # NaN for a learner that has none
     prediction_errors: Array  # Monte Carlo standard errors; NaN for a learner that draws no samples
+    matrix_weights: Array  # each row added this times xxᵀ to the learner's matrix; NaN if it has none
+    retuned: Array  # the rows at which the default smoothing was set anew
 
     @property
     def learner(self) -> "Learner":
@@ -60,7 +63,7 @@ class Run(Result):
         if not isinstance(learner.columns, range):
             import pandas as pd
 
-            X = pd.DataFrame(X if isinstance(X, np.ndarray) else X.toarray(), columns=list(learner.columns))
+            X = pd.DataFrame(dense(X), columns=list(learner.columns))
         y = None if learner.loss.targets == "none" else self.y
         return ERM(learner.loss, X, y, domain=learner.domain, regularizer=Ridge(0)).solve()
 

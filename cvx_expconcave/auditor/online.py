@@ -1,0 +1,66 @@
+"""The audit of an online run."""
+
+from typing import Any
+
+import numpy as np
+
+from cvx_expconcave.auditor.online_distribution import distribution_checks
+from cvx_expconcave.auditor.online_path import Path, trace
+from cvx_expconcave.auditor.online_regret import regret_checks
+from cvx_expconcave.auditor.report import Check, Report
+from cvx_expconcave.auditor.tally import around, tally
+from cvx_expconcave.data.rows import dense
+from cvx_expconcave.domains.support import squared_row_norms
+from cvx_expconcave.errors import DataError
+from cvx_expconcave.online import CovarianceNewtonStep, Run
+
+
+def audit_run(
+    run: Run, form: str = "corrected", distribution: Any = None, confidence: float = 0.95
+) -> Report:
+    """Check a run's regret against its learner's bounds and, for Algorithm 1, the lemmas of Mahdavi and Jin.
+
+    Args:
+        run: The learner's first batch. A later one gets its regret, but no bound.
+        form: "corrected", or "printed" for the lemmas as published.
+        distribution: The `studies.Distribution` that the rows were drawn from, for Lemmas 3 and 6 to 8.
+        confidence: For the statements that hold only with some probability.
+
+    >>> import cvx_expconcave as ce
+    >>> learner = ce.online.CovarianceNewtonStep(ce.Squared(), ce.L2Ball(1), step_size=1, smoothing=1)
+    >>> audit_run(learner.run([[1.0], [1.0]], [1, 1]))["lemma5"]
+    lemma5: holds, 1.09861 against 1.09861
+    """
+    learner = run.learner
+    algorithm1 = isinstance(learner, CovarianceNewtonStep)
+    if distribution is not None and not (algorithm1 and learner.steps == len(run.losses)):
+        raise DataError("a distribution serves only the lemmas on the first run of a CovarianceNewtonStep")
+    if learner.steps > len(run.losses):
+        return Report(regret_checks(run, None), f"Audit of {learner}")
+    path = trace(run)
+    checks = regret_checks(run, path)
+    if algorithm1:
+        checks += _lemma4(run, path), _lemma5(run, path)
+        checks += distribution_checks(run, path, distribution, confidence, form == "printed")
+    return Report(checks, f"Audit of {learner}")
+
+
+def _lemma4(run: Run, path: Path) -> Check:
+    """The growth of log det comes from a factorisation, and the leverage from the determinant lemma.
+
+    With b = xᵀM⁻¹x before the row, the two sides are b/(1 + b) and log(1 + b).
+    """
+    statement = "xᵢᵀMᵢ⁻¹xᵢ ≤ log det Mᵢ − log det Mᵢ₋₁"
+    sides = around(path.leverages, 1e-14 * path.leverages), around(path.growths)
+    return tally(*sides).check("lemma4", run.row_labels, statement=statement)
+
+
+def _lemma5(run: Run, path: Path) -> Check:
+    """The paper has ‖x‖ ≤ 1 and M₀ = aI. In general, n/a becomes n·max xᵀM₀⁻¹x."""
+    (count, size), scaled = run.X.shape, run.X * path.smoothing**-0.5
+    spectrum = np.maximum(np.linalg.eigvalsh(dense(scaled.T @ scaled)), 0)
+    bound = size * np.log1p(count * squared_row_norms(scaled).max() / size)
+    doubt = float((1e-15 * size * spectrum.max() / (1 + spectrum)).sum())
+    note = "M₀ is the last smoothing" if run.retuned.any() else ""
+    statement = "log det Mₙ − log det M₀ ≤ d·log(1 + n·max‖x‖²/(ad))"
+    return Check.compare("lemma5", np.log1p(spectrum).sum(), bound, doubt, statement=statement, note=note)
