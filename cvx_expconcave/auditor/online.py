@@ -46,12 +46,8 @@ def audit_run(
 
 
 def _lemma4(run: Run, path: Path) -> Check:
-    """The growth of log det comes from a factorisation, and the leverage from the determinant lemma.
-
-    With b = xᵀM⁻¹x before the row, the two sides are b/(1 + b) and log(1 + b).
-    """
     statement = "xᵢᵀMᵢ⁻¹xᵢ ≤ log det Mᵢ − log det Mᵢ₋₁"
-    sides = around(path.leverages, 1e-14 * path.leverages), around(path.growths)
+    sides = around(path.leverages), around(path.growths, 2e-15 * (64 + len(path.smoothing)))
     return tally(*sides).check("lemma4", run.row_labels, statement=statement)
 
 

@@ -52,8 +52,8 @@ def trace(run: Run) -> Path:
         smoothing, part = smoothings.get(first, smoothing), slice(first, last)
         X, weights, matrix = dense(run.X[part]), run.matrix_weights[part], gram + np.diag(smoothing)
         pushes[part] = moves[part] @ matrix + (np.tril(moves[part] @ X.T) * weights) @ X
-        before = _leverages_before(solve_triangular(_root(matrix), X.T, lower=True).T, weights)
-        leverages[part], growths[part] = before / (1 + weights * before), np.log1p(weights * before)
+        whitened = solve_triangular(_root(matrix), X.T, lower=True).T
+        leverages[part], growths[part] = _leverages_and_growths(whitened, weights)
         gram += X.T * weights @ X
     return Path(slopes, moves, pushes, leverages, growths, smoothing)
 
@@ -63,11 +63,12 @@ def _root(matrix: Array) -> Array:
     return np.linalg.cholesky(matrix + np.diag(1e-15 * len(matrix) * matrix.diagonal()))
 
 
-def _leverages_before(X: Array, weights: Array) -> Array:
-    """xₜᵀ(I + Σ weightₛxₛxₛᵀ)⁻¹xₜ, over s < t, from one factorisation for all the rows."""
+def _leverages_and_growths(X: Array, weights: Array) -> tuple[Array, Array]:
+    """For a matrix that starts as I, from one factorisation for all the rows."""
     from scipy.linalg import solve_triangular
 
     products, roots = X @ X.T, np.sqrt(weights)[:, None]
     factor = _root(np.eye(len(X)) + roots * products * roots.T)
     explained = np.triu(solve_triangular(factor, roots * products, lower=True), 1)
-    return np.maximum(products.diagonal() - row_dots(explained.T, explained.T), 0)
+    before = np.maximum(products.diagonal() - row_dots(explained.T, explained.T), 0)
+    return before / (1 + weights * before), 2 * np.log(factor.diagonal())

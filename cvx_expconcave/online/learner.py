@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, Self
@@ -130,7 +130,7 @@ class Learner(ABC):
             learner.domain = self._admit(as_domain(domain))
         return learner
 
-    def start(self, columns: int | Sequence[Any]) -> Self:
+    def start(self, columns: int | Iterable[Any]) -> Self:
         """Give the number or the names of the columns, so that `w` exists before the first example.
 
         >>> import cvx_expconcave as ce
@@ -139,10 +139,15 @@ class Learner(ABC):
         """
         if self.steps:
             raise DataError("the learner has already seen examples; call fresh() first")
-        names = range(columns) if isinstance(columns, Integral) else columns
-        if np.ndim(names) != 1 or not 0 < len(set(names)) == len(names):  # type: ignore[arg-type]
+        names: Sequence[Any] = ()
+        if isinstance(columns, Integral):
+            names = range(columns)
+        elif isinstance(columns, Iterable) and not isinstance(columns, str):
+            names = tuple(columns)
+        if not 0 < len(set(names)) == len(names):
             raise DataError(f"expected a number of columns or their distinct names, not {columns!r}")
-        self._stream = self._open(Columns(names if isinstance(names, range) else tuple(names)))  # type: ignore[arg-type]
+        numbered = tuple(names) == tuple(range(len(names)))
+        self._stream = self._open(Columns.numbered(len(names)) if numbered else Columns(names))
         return self
 
     def _open(self, columns: Columns) -> Stream:
