@@ -47,11 +47,14 @@ class Hessian:
         """The objective may differ in its ridge. `size` is that of `firm_curvatures`."""
         self.objective, rows = objective, objective.rows
 
-        def summarise(block: Block) -> tuple[Array, list[tuple[Array, Array]]]:
+        def summarise(block: Block) -> tuple[Array | float, list[tuple[Array, Array]]]:
             factors = firm_curvatures(objective, block, point, size)
-            return diagonal(block.X, factors), [(block.position, factors)]
+            squares = 0.0 if objective.loss.quadratic else diagonal(block.X, factors)
+            return squares, [(block.position, factors)]
 
         squares, pieces = rows.reduce(summarise, add_each)
+        if objective.loss.quadratic:  # known already
+            squares = rows.column_norms**2
         for position, factors in pieces:
             self.factors[position] = factors
         flat = squares + objective.ridge <= 1e-290  # a step along such an entry would have no end

@@ -175,9 +175,11 @@ def _conjugate_gradients(
     while True:
         if normal is not None:  # the multiplier takes up this part
             residual = residual - normal * (normal @ residual) / (normal @ normal)
+        if step.any() and norm(residual) <= goal * norm(point + step):
+            return step, total, False
         scaled = inverse(residual)
         size = float(residual @ scaled)
-        if not size > enough or (step.any() and norm(residual) <= goal * norm(point + step)):
+        if not size > enough:
             return step, total, False
         direction, previous = scaled + size / previous * direction, size
         product = hessian @ direction
