@@ -29,9 +29,9 @@ FAULTS = ("wrong", "bound too low", "gap too low", "infeasible", "wrongly refuse
 def draw_market(random, n, d):
     X = np.exp(random.normal(size=(n, d)) * 10 ** random.uniform(-4, -0.5))
     if random.random() < 0.2:
-        X[random.integers(n), random.integers(d)] = random.choice([0, 50])
-    if random.random() < 0.2:
         X[:, -1] = X[:, 0] * (1 + random.choice([0, 1e-6]) * random.normal(size=n))
+    if random.random() < 0.2:
+        X[random.integers(n), random.integers(d)] = random.choice([0, 50])
     cap = random.choice(
         [np.inf, np.inf, 0.75, 2 / d, 2.0 ** -int(np.log2(d))]
     )  # the last may leave one point

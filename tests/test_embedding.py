@@ -69,7 +69,7 @@ def test_no_global_state_changes_and_nothing_is_printed():
         ce.online.OnlineNewtonStep(ce.Squared(), ce.L2Ball(1)).run(X, X[:, 0])
         market = ce.portfolio.Market.from_relatives(np.exp(X / 50))
         ce.portfolio.backtest(market, {"universal": ce.portfolio.Universal()}).summary()
-        assert [a for a, b in zip(state(), before) if a != b] == [], [b for b in warnings.filters if b not in before[1]]
+        assert [now for now, then in zip(state(), before) if now != then] == []
     """
     assert run(script) == ""
 

@@ -178,3 +178,8 @@ def test_progress_shows_only_on_a_terminal_and_an_interrupt_stops_it(monkeypatch
         with pytest.raises(KeyboardInterrupt):
             fit.leave_one_out()
         assert ("leave-one-out" in stream.getvalue()) == stream.isatty()
+
+
+def test_a_domain_of_one_point():
+    fit = ce.ERM(ce.PortfolioLog(), sample("portfolio", 250, 1)[0], domain=ce.Simplex()).solve()
+    assert (fit.leave_one_out().weights == 1).all()

@@ -241,6 +241,6 @@ class Kkt:
         binding = {}
         for name, entries in program.entries.items():
             labels = program.labels[name]
-            for k in np.flatnonzero(active[entries]):
+            for k in np.flatnonzero(active[entries]).tolist():
                 binding[name if labels is None else f"{name}[{labels[k]}]"] = float(prices[entries][k])
         return binding

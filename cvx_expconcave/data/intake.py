@@ -61,7 +61,7 @@ def _index_of(data: Any) -> Any:
 def as_floats(data: Any, name: str) -> Array:
     """Real numbers as float64, without a copy where they already are."""
     if np.ma.isMaskedArray(data):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     try:
         values = np.asarray(data)
         if values.dtype.kind == "O" and _index_of(data) is not None:
@@ -87,8 +87,8 @@ def read_table(X: Any, name: str = "X") -> Table:
     """Read an array, a pandas or polars frame, or a scipy.sparse matrix. Entries may still be NaN."""
     if not is_sparse(X) and (entries := math.prod(getattr(X, "shape", ()))) > MOST_ENTRIES:
         raise DataError(
-            f"{name} would need {8e-9 * entries:,.0f} GB in memory, above the limit of {8e-9 * MOST_ENTRIES:g} GB; "
-            "pass it as a Dask array or frame"
+            f"{name} would need {8e-9 * entries:,.0f} GB in memory, "
+            f"above the limit of {8e-9 * MOST_ENTRIES:g} GB; pass it as a Dask array or frame"
         )
     names = tuple(X.columns) if hasattr(X, "columns") else None
     if names is not None:

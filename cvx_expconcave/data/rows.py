@@ -77,9 +77,9 @@ class Block(NamedTuple):
                 slice(start, start + _LEAST_BLOCK_ROWS) for start in range(0, len(factors), _LEAST_BLOCK_ROWS)
             )
             return sum(self._replace(X=X[part].toarray()).gram(factors[part], dtype) for part in parts)  # type: ignore[return-value]
-        scaled = X.astype(dtype, copy=False)
+        scaled: Array = X.astype(dtype, copy=False)
         if not (factors == 1).all():
-            roots = np.sqrt(factors).astype(dtype, copy=False)[:, None]
+            roots: Array = np.sqrt(factors).astype(dtype, copy=False)[:, None]
             scaled = np.multiply(scaled, roots, out=None if scaled is X else scaled)
         return (scaled.T @ scaled).astype(np.float64, copy=False)
 

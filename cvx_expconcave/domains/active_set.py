@@ -14,6 +14,7 @@ from cvx_expconcave.arrays import EPS, Array, compiled
 
 _PIVOT_FLOOR = 1e-13  # a smaller Cholesky pivot, relative to the diagonal, is rounding
 _CANCELLED = 1e-13  # a smaller sum, relative to its terms, is zero
+_IDLE_CHANGES = 20
 
 
 class Geometry(NamedTuple):
@@ -366,7 +367,7 @@ def _walk(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
     x, size, step = face.point, len(g), work[1]
     in_orthant = geometry.l1_radius < np.inf
     barred = np.zeros(size + len(face.active), np.bool_)
-    released = -1
+    released, idle = -1, 0
     for _ in range(100 + 10 * len(barred)):
         _solve_face(H, g, center, geometry, face, work)
         length, blocker = 1.0, -1
@@ -383,13 +384,19 @@ def _walk(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
                 reach = max(limit - _dot(row, x, size), 0.0) / -fall
                 if reach < length:
                     length, blocker = reach, size + r
-        moved = False
+        moved, longest, rounding = False, 0.0, 0.0
         for j in range(size):
             lower, upper = _limits(geometry, face, j, in_orthant)
             moved |= abs(length * step[j]) > 4 * EPS * abs(x[j])
+            longest = max(longest, abs(length * step[j]) * np.sqrt(H[j, j]))
+            rounding += 8 * EPS * abs(x[j]) * np.sqrt(H[j, j])
             x[j] = min(max(x[j] + length * step[j], lower), upper)
             if j == blocker:
                 x[j] = upper if step[j] > 0 else lower
+        idle = idle + 1 if longest <= 16 * rounding else 0
+        if idle > _IDLE_CHANGES:  # the multipliers are as small as the rounding in the point itself
+            for j in range(size):
+                work[3, j] += rounding * np.sqrt(H[j, j])
         if blocker >= 0:
             _hold(geometry, face, blocker, True, 0.0)
         if blocker >= 0 and blocker == released:  # its multiplier was rounding: do not try it again

@@ -1,5 +1,7 @@
 """The coordinates of a polytope's face, and whether points stay in the polytope."""
 
+from typing import Any
+
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array, row_dots
@@ -49,7 +51,7 @@ def face_frame(geometry: Geometry, face: Face, gradient: Array, scale: Array) ->
 
 def contains(geometry: Geometry, face: Face, points: Array, slack: float = 16 * EPS) -> Array:
     """Which points meet every constraint: bounds exactly, the face's rows and ball to the given slack."""
-    inside = ((points >= geometry.lower) & (points <= geometry.upper)).all(axis=1)
+    inside: Any = ((points >= geometry.lower) & (points <= geometry.upper)).all(axis=1)
     allowed = np.where(np.append(face.active, face.multipliers[-1] > 0), slack, 16 * EPS)
     w = points[:, : geometry.width]
     if len(geometry.b):

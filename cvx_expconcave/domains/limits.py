@@ -79,7 +79,8 @@ def assemble(limits: Sequence[Limit], width: int, size: int) -> Geometry:
     rows = row_limits(limits)
     b = np.concatenate([np.zeros(0), *(limit.value for limit in rows)])
     A = np.zeros((len(b), size))
-    if rows:
-        A[:, :width] = np.vstack([limit.subject for limit in rows])
+    start = 0
+    for limit in rows:
+        A[start : (start := start + len(limit.value)), : limit.subject.shape[1]] = limit.subject
     equalities = sum(len(limit.value) for limit in rows if limit.kind == "equal")
     return Geometry(lower, upper, A, b, equalities, radius["l1"], radius["l2"], width)

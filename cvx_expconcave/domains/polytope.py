@@ -45,8 +45,8 @@ class PolytopeRegion(Region):
     def minimize_quadratic(self, hessian: Array, gradient: Array, center: Array, warm: Position) -> Position:
         face = Face(*(array.copy() for array in warm.state))
         # Another layout, or a read-only array, would compile the kernel again.
-        arguments = [a if a.flags.carray else np.array(a, order="C") for a in (hessian, gradient, center)]
-        if not minimize(*arguments, self.geometry, face) or not np.isfinite(face.point).all():
+        H, g, c = [a if a.flags.carray else np.array(a, order="C") for a in (hessian, gradient, center)]
+        if not minimize(H, g, c, self.geometry, face) or not np.isfinite(face.point).all():
             raise ConvergenceError("the quadratic subproblem did not settle on an active set")
         if self._has_corners:  # a bound that is active with a multiplier of 0 is only reached to rounding
             face.point[:] = self.snap(face.point, hessian.diagonal() ** -0.5)
@@ -97,7 +97,7 @@ class PolytopeRegion(Region):
         for limit in self.limits:
             if limit.kind in bound_prices:
                 left = bound_prices[limit.kind]
-                for k in np.flatnonzero(w[limit.subject] == limit.value):
+                for k in np.flatnonzero(w[limit.subject] == limit.value).tolist():
                     price = max(float(left[limit.subject[k]]), 0.0)
                     binding[limit.label(k)] = price if limit.unit is None else price / float(limit.unit[k])
                     left[limit.subject[k]] = 0.0  # a second limit at the same place adds nothing

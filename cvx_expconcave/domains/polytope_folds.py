@@ -11,7 +11,7 @@ class PolytopeFolds:
     """See `Region.fold_solver`."""
 
     def __init__(self, geometry: Geometry, hessian: Array, gradient: Array, face: Face) -> None:
-        self.geometry, self.hessian = geometry, np.require(hessian, float, "CW")
+        self.geometry, self.hessian = geometry, np.array(hessian, order="C")
         self.face = Face(*(array.copy() for array in face))
         self.in_ball = (np.arange(len(gradient)) < geometry.width).astype(float)
         self.shift = float(face.multipliers[-1])

@@ -8,6 +8,7 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.dataset import labels_at
+from cvx_expconcave.data.labels import label_index
 from cvx_expconcave.display import table
 from cvx_expconcave.erm import Fit
 from cvx_expconcave.inference.leverage import leverage

@@ -40,7 +40,7 @@ def stages(model: LocalModel, rows: Rows, positions: Array | None) -> Iterator[S
     if loss.quadratic:
         yield Stage(None, False)
         return
-    if isinstance(loss, ExpandableLoss) and rows.count > _FEW_ROWS:
+    if isinstance(loss, ExpandableLoss) and rows.count > _FEW_ROWS and model.basis.size:
         folds, size = rows.count if positions is None else len(positions), model.basis.shape[1]
         step = 1 + folds // _FOLDS_SAMPLED
         sample = rows.take(np.arange(0, folds, step) if positions is None else positions[::step])

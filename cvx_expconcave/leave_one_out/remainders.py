@@ -58,10 +58,13 @@ def sum_over_rows(
 ) -> Oracle:
     """An oracle that visits each of the rows, whose positions ascend. `tile` prepares a few of them."""
     parts = [select(rows, slice(start, start + _TILE_ROWS)) for start in range(0, len(rows.z), _TILE_ROWS)]
-    prepared = [(part.block.position, np.ascontiguousarray(part.Z.T, dtype), tile(part)) for part in parts]
+    prepared: list[tuple[Array, Array, Callable[[Array, Array], Remainder]]] = [
+        (part.block.position, np.ascontiguousarray(part.Z.T, dtype), tile(part)) for part in parts
+    ]
 
     def oracle(own: Whitened, steps: Array, pads: Array) -> Remainder:
-        total, narrow = Remainder.zero(steps), steps.astype(dtype)
+        total = Remainder.zero(steps)
+        narrow: Array = steps.astype(dtype)
         for positions, transposed, evaluate in prepared:
             place = np.minimum(np.searchsorted(positions, own.block.position), len(positions) - 1)
             present = positions[place] == own.block.position
