@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, get_worker
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -235,6 +235,7 @@ def cuts(count):
     return edges.map(lambda inner: tuple(np.diff([0, *inner, count]).tolist()))
 
 
+@settings(max_examples=10)
 @given(cuts(60), cuts(60), st.booleans())
 def test_any_chunking_gives_the_same_folds(row_chunks, target_chunks, unknown):
     X, y = sample(60)

@@ -9,7 +9,13 @@ import pandas as pd
 from cvx_expconcave.arrays import Array, norm
 from cvx_expconcave.data.dask_parts import Source
 from cvx_expconcave.data.dask_rows import Chunk, DaskRows, LazyLabels, stack_blocks
-from cvx_expconcave.data.dask_sources import MOST_CLASSES_COUNTED, Argument, chunk_edges, survey
+from cvx_expconcave.data.dask_sources import (
+    MOST_CLASSES_COUNTED,
+    Argument,
+    chunk_edges,
+    in_whole_rows,
+    survey,
+)
 from cvx_expconcave.data.dataset import Dataset, Requirements, checked_rows, read_targets, require_squarable
 from cvx_expconcave.data.intake import (
     as_floats,
@@ -96,8 +102,6 @@ def _classes(found: list[Any]) -> tuple[Any, Any]:
 def _columns(X: Any) -> Columns:
     if X.ndim != 2:
         raise DataError(f"X must have one row for each example and two dimensions, not {X.ndim}")
-    if np.isnan(X.shape[1]):
-        raise DataError("X has an unknown number of columns; call compute_chunk_sizes() on it")
     if not X.shape[1]:
         raise DataError("X is empty: it has no columns")
     row = np.zeros((1, X.shape[1]))
@@ -130,6 +134,7 @@ def read_lazy_dataset(X: Any, y: Any, sample_weight: Any, intercept: bool, loss:
     """Two passes at most: the survey, and one that validates every entry."""
     if y is None or loss.targets == "none":
         read_targets(y, range(0), loss)  # raises if the loss wants otherwise
+    X = in_whole_rows(X, "X")
     given = {"X": X, "y": y, "sample_weight": sample_weight}
     classified = "y" if loss.targets == "classes" else None
     columns = _columns(X)
@@ -167,6 +172,7 @@ def read_lazy_dataset(X: Any, y: Any, sample_weight: Any, intercept: bool, loss:
 
 def lazy_predictions(X: Any, columns: Columns, w: Array, intercept: float) -> Any:
     """A Dask array for an array, and a Dask series with the same index for a frame."""
+    X = in_whole_rows(X, "X")
     given = _columns(X)
     read_matching(pd.DataFrame(np.zeros((1, len(given))), columns=given.names), columns)
 
@@ -176,4 +182,4 @@ def lazy_predictions(X: Any, columns: Columns, w: Array, intercept: float) -> An
 
     if hasattr(X, "columns"):
         return X.map_partitions(predict, meta=("prediction", float))
-    return X.rechunk({1: -1}).map_blocks(predict, drop_axis=1, meta=np.zeros(0))
+    return X.map_blocks(predict, drop_axis=1, meta=np.zeros(0))

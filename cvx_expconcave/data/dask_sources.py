@@ -106,17 +106,20 @@ def _is_array(data: Any) -> bool:
     return hasattr(data, "chunks")
 
 
-def _in_whole_rows(data: Any, name: str) -> Any:
-    if not getattr(data, "ndim", 0):
-        raise DataError(f"{name} must be a Dask array, frame or series with a row for each example")
+def in_whole_rows(data: Any, name: str) -> Any:
+    """The same collection, with no row split between chunks."""
+    if not data.ndim:
+        raise DataError(f"{name} must have a row for each example")
     if not _is_array(data):
         return data
+    if np.isnan(data.shape[1:]).any():
+        raise DataError(f"{name} has an unknown number of columns; call compute_chunk_sizes() on it")
     return data.rechunk(dict.fromkeys(range(1, data.ndim), -1)) if data.ndim > 1 else data
 
 
 def survey(given: dict[str, Any], classified: str | None = None) -> tuple[Graph, dict[str, Argument]]:
     """One pass, over only those arguments whose lengths, row labels or classes are not known."""
-    lazy = {name: _in_whole_rows(data, name) for name, data in given.items() if is_lazy(data)}
+    lazy = {name: in_whole_rows(data, name) for name, data in given.items() if is_lazy(data)}
     graph: Graph = {}
     pieces: dict[str, list[Any]] = {}
     for arrays in (True, False):

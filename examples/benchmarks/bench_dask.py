@@ -1,12 +1,14 @@
 """Dask on two workers: beside the in-memory time, and on Parquet files that outgrow the workers.
 
-DASK_BENCHMARK_ROWS sets the number of rows in the files. The default needs 4.5 GB of temporary disk.
+DASK_BENCHMARK_ROWS sets the number of rows in the files, of which the comparisons take a twentieth and a
+fifth. The default needs 4.5 GB of temporary disk.
 """
 
 import multiprocessing
 import os
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import contextmanager
@@ -23,7 +25,7 @@ from harness import Comparison, design, labels, our_time, relative_error
 import cvx_expconcave as ce
 
 ROWS = int(os.environ.get("DASK_BENCHMARK_ROWS", 20_000_000))
-ROWS_IN_MEMORY = min(ROWS, 1_000_000)
+ROWS_IN_MEMORY = (ROWS // 20, ROWS // 5)
 ROWS_PER_FILE = 200_000
 NAMES = [f"x{j}" for j in range(20)]
 
@@ -35,19 +37,20 @@ def two_workers(memory_limit: str) -> Iterator[Client]:
         yield client
 
 
-def beside_memory(random: np.random.Generator) -> Iterator[Comparison]:
+def beside_memory(random: np.random.Generator, count: int) -> Iterator[Comparison]:
     """Both sides start with the data in their memory, and both validate it."""
-    X, scores = design(random, ROWS_IN_MEMORY, len(NAMES))
+    X, scores = design(random, count, len(NAMES))
     y = labels(random, scores)
 
     def timings(X, y):
         def fit():
             return ce.ERM(ce.Logistic(), X, y).solve()
 
-        return our_time(lambda: fit().w, 3), our_time(lambda: fit().leave_one_out().risk, 6)
+        return our_time(lambda: fit().w, 2), our_time(lambda: fit().leave_one_out().risk, 4)
 
     in_memory = timings(X, y)
-    with two_workers("3GB") as client:
+    with two_workers("4GB") as client, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")  # once, before the timing
         chunk = -(-len(X) // 8)
         spread = client.persist([da.from_array(X, (chunk, -1)), da.from_array(y, chunk)])
         on_workers = timings(*spread)
@@ -100,5 +103,6 @@ def beyond_memory(random: np.random.Generator) -> str:
 
 
 def comparisons(random: np.random.Generator) -> Iterator[Comparison | str]:
-    yield from beside_memory(random)
+    for count in ROWS_IN_MEMORY:
+        yield from beside_memory(random, count)
     yield beyond_memory(random)
