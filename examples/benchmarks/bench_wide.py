@@ -63,7 +63,7 @@ def loosest(fit: Callable[[float], Any], reference: np.ndarray, best: float) -> 
 
 
 def race(work: str, loss: Any, X: Any, y: np.ndarray, model: Any, solvers: dict[str, dict]) -> Comparison:
-    """The first solver, run to the limit of rounding, is the reference."""
+    """The first solver, at a tolerance of 1e-11, is the reference."""
 
     def fitter(settings: dict) -> Callable[[float], np.ndarray]:
         by_epochs = settings.get("dual") or settings.get("solver") in ("sag", "saga")
@@ -77,7 +77,7 @@ def race(work: str, loss: Any, X: Any, y: np.ndarray, model: Any, solvers: dict[
 
     best = (np.inf, "", np.nan)
     with warnings.catch_warnings(action="ignore"):
-        reference = fitter(next(iter(solvers.values())))(1e-13)
+        reference = fitter(next(iter(solvers.values())))(1e-11)
         for name, settings in solvers.items():
             fit = fitter(settings)
             if tolerance := loosest(fit, reference, best[0]):
