@@ -10,6 +10,13 @@ def inner_kernel(function: Function) -> Function:
     return kernel
 
 
+def spliced(function: Function) -> Function:
+    """Paste a kernel into its callers before compiling. Each level of calls would optimise its callees again."""
+    kernel = inner_kernel(function)
+    kernel.targetoptions.update(inline="always")  # type: ignore[attr-defined]
+    return kernel
+
+
 def outer_kernel(function: Function) -> Function:
     """Compile an ordinary kernel for an inner one to call. It would otherwise inherit its caller's options."""
     kernel = compiled()(function)

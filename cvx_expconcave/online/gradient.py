@@ -68,7 +68,7 @@ class ProjectedGradient(Learner):
         callbacks, projector = Callbacks(), state.projector
         geometry = projector.geometry if projector else region.geometry
         general = projector and (
-            projector.matrix, projector.vectors[SLOPE], projector.face, projector.chart,
+            projector.rule, projector.matrix, projector.vectors[SLOPE], projector.face, projector.chart,
             work_space(region.size), projector.conic_address(region, callbacks),
         )  # fmt: skip
         done = _take_steps(
@@ -89,7 +89,7 @@ def _is_box_or_ball(region: Region) -> bool:
 @inner_kernel
 def _take_steps(
     fixed_step: float, diameter: float, w: Array, start: Array, sums: Array, geometry: Geometry,
-    general: tuple[Array, Array, Face, Chart, Array, int] | None,
+    general: tuple[Rule, Array, Array, Face, Chart, Array, int] | None,
     slope_at: int, X: Array, y: Array, played: Array, record: Array,
 ) -> int:  # fmt: skip
     size = len(w)
@@ -124,7 +124,7 @@ def _take_steps(
             for j in range(size if length > geometry.l2_radius else 0):
                 w[j] *= geometry.l2_radius / length
         else:
-            identity, slope, face, chart, work, conic = general
-            if not move(identity, slope, x, 0.0, force, False, geometry, face, chart, work, conic):
+            rule, identity, slope, face, chart, work, conic = general
+            if not move(identity, slope, x, 0.0, force, rule.leader, geometry, face, chart, work, conic):
                 return t
     return len(X)

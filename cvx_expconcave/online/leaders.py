@@ -12,7 +12,7 @@ from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Loss, PortfolioLog, Squared
 from cvx_expconcave.online.learner import positive, positive_or_none
 from cvx_expconcave.online.quadratic import QuadraticLearner
-from cvx_expconcave.online.quadratic_steps import Rule
+from cvx_expconcave.online.quadratic_steps import Rule, take_forward_steps
 
 
 class FollowRegularizedLeader(QuadraticLearner):
@@ -65,6 +65,7 @@ class VovkAzouryWarmuth(QuadraticLearner):
     """
 
     _settings = ("strength",)
+    _loop = staticmethod(take_forward_steps)
 
     def __init__(self, loss: Loss, domain: Domain | None = None, strength: float = 1.0) -> None:
         super().__init__(loss, domain)
@@ -73,7 +74,7 @@ class VovkAzouryWarmuth(QuadraticLearner):
         self.strength = positive(strength, "strength")
 
     def _rule(self, region: Region) -> tuple[Rule, float]:
-        return Rule(1.0, leader=True, forward=True), self.strength
+        return Rule(1.0, leader=True), self.strength
 
     def predict(self, X: Any) -> Array:
         rows = dense(self.read_rows(X))

@@ -16,7 +16,6 @@ from cvx_expconcave.online.chart import (
     LIFE,
     LOOSE,
     RANK,
-    WHOLE,
     Chart,
     draw,
     extend,
@@ -24,7 +23,7 @@ from cvx_expconcave.online.chart import (
     free,
     restrict,
 )
-from cvx_expconcave.online.dense import add_outer, dot, inner_kernel, multiply, outer_kernel
+from cvx_expconcave.online.dense import add_outer, dot, inner_kernel, multiply, outer_kernel, spliced
 
 _LARGEST_UPDATE = 1e3  # an update that shrinks the inverse by more would cancel too many digits
 _BALL_ROUNDS = 150
@@ -116,6 +115,17 @@ def _meets_rows(geometry: Geometry, face: Face, end: Array) -> bool:
 
 
 @inner_kernel
+def _follow(H: Array, step: Array, chart: Chart, slope: Array) -> None:
+    """Add H·step to the slope, passing over the entries that are fixed."""
+    loose = chart.counts[LOOSE]
+    for a in range(loose + chart.counts[RANK]):
+        entry = chart.order[0, a] if a < loose else chart.order[1, a - loose]
+        length = step[entry]
+        for j in range(len(slope)):
+            slope[j] += length * H[entry, j]
+
+
+@inner_kernel
 def _release(slope: Array, geometry: Geometry, face: Face, chart: Chart, force: Array) -> int:
     """Let go of the fixed entry whose multiplier is most wrong, and return it. A wrong row is `_STUCK`."""
     w, size, rows, prices = face.point, len(slope), len(geometry.b), face.multipliers
@@ -142,7 +152,7 @@ def _release(slope: Array, geometry: Geometry, face: Face, chart: Chart, force: 
     return best
 
 
-@inner_kernel
+@spliced
 def _glide(
     H: Array, slope: Array, x: Array, weight: float, force: float, leader: bool,
     geometry: Geometry, face: Face, chart: Chart, work: Array,
@@ -173,18 +183,7 @@ def _glide(
             w[j], step[j] = end[j], end[j] - w[j]
         if blocker < 0 and chart.counts[LOOSE] == size and not leader:
             return True
-        if chart.counts[WHOLE] or 2 * chart.counts[LOOSE] > size:
-            multiply(H, step, image, size)
-            for j in range(size):
-                slope[j] += image[j]
-        else:
-            for a in range(chart.counts[LOOSE] + chart.counts[RANK]):
-                entry = (
-                    chart.order[0, a] if a < chart.counts[LOOSE] else chart.order[1, a - chart.counts[LOOSE]]
-                )
-                length = step[entry]
-                for j in range(size):
-                    slope[j] += length * H[entry, j]
+        _follow(H, step, chart, slope)
         if blocker >= 0:
             face.fixed[blocker] = True
             if not fix(chart, blocker, reduced):
@@ -219,7 +218,7 @@ def _jump(
     return np.isfinite(dot(slope, step, size))
 
 
-@inner_kernel
+@spliced
 def move(
     H: Array, slope: Array, x: Array, weight: float, force: float, leader: bool,
     geometry: Geometry, face: Face, chart: Chart, work: Array, conic: int,

@@ -77,6 +77,8 @@ class State(NamedTuple):
 class QuadraticLearner(Learner):
     """A learner that starts from the feasible point nearest 0, and minimises a quadratic at each step."""
 
+    _loop = staticmethod(take_steps)
+
     @abstractmethod
     def _rule(self, region: Region) -> tuple[Rule, float]:
         """Its rule, and the multiple of the identity that its matrix starts from."""
@@ -87,7 +89,7 @@ class QuadraticLearner(Learner):
     def _advance(self, state: State, region: Region, X: Array, y: Array, played: Array, record: Array) -> int:
         callbacks = Callbacks()
         addresses = *callbacks.derivatives(self.loss), state.conic_address(region, callbacks)
-        done = take_steps(*state[:-1], work_space(region.size), *addresses, X, y, played, record)
+        done = self._loop(*state[:-1], work_space(region.size), *addresses, X, y, played, record)
         callbacks.check()
         return done
 

@@ -1,4 +1,4 @@
-"""The one compiled loop of the learners that keep a matrix."""
+"""The compiled loops of the learners that keep a matrix."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,6 @@ class Rule(NamedTuple):
     by_slope: float = 0.0
     taylor: bool = False  # the weight is φ″ instead
     leader: bool = False  # minimise the sum of all the models, not just the last one
-    forward: bool = False  # add xxᵀ before playing, as if the target were 0
     adapts_smoothing: bool = False
     radius: float = np.inf  # of the domain, for the defaults
 
@@ -37,10 +36,6 @@ def take_steps(
     for t in range(len(X)):
         x = X[t]
         z = record[PREDICTION, t] = dot(w, x, size)
-        if rule.forward:
-            if not move(matrix, slope, x, 1.0, z, True, geometry, face, chart, work, conic):
-                return t
-            z = record[PREDICTION, t] = dot(w, x, size)
         for j in range(size):
             played[t, j] = w[j]
         derivative, square = call(slope_at, z, y[t]), dot(x, x, size)
@@ -68,10 +63,29 @@ def take_steps(
 
         record[STEP_SIZE, t], record[WEIGHT, t], record[RETUNED, t] = (
             step_size,
-            weight + rule.forward,
+            weight,
             retuned,
         )
-        force = -y[t] if rule.forward else step_size * derivative
+        force = step_size * derivative
+        if not move(matrix, slope, x, weight, force, rule.leader, geometry, face, chart, work, conic):
+            return t
+    return len(X)
+
+
+@inner_kernel
+def take_forward_steps(
+    rule: Rule, matrix: Array, vectors: Array, sums: Array, geometry: Geometry, face: Face, chart: Chart,
+    work: Array, slope_at: int, curvature_at: int, conic: int, X: Array, y: Array, played: Array, record: Array,
+) -> int:  # fmt: skip
+    """Vovk–Azoury–Warmuth: take each row in with a target of 0, play, and then put the target right."""
+    w, size, slope = face.point, len(matrix), vectors[tuning.SLOPE]
+    for half in range(2 * len(X)):
+        t, x = half // 2, X[half // 2]
+        z = record[PREDICTION, t] = dot(w, x, size)
+        record[WEIGHT, t] = 1.0
+        for j in range(size):
+            played[t, j] = w[j]
+        weight, force = (0.0, -y[t]) if half % 2 else (1.0, z)
         if not move(matrix, slope, x, weight, force, rule.leader, geometry, face, chart, work, conic):
             return t
     return len(X)
