@@ -34,6 +34,12 @@ def row_norms(matrix: Array) -> Array:
     return np.sqrt(row_dots(matrix, matrix))
 
 
+def whitener(matrix: Array) -> Array:
+    """B with BᵀMB = I. Scaling M to a unit diagonal first keeps the accuracy independent of the units."""
+    scale = np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0) ** -0.5
+    return np.linalg.inv(np.linalg.cholesky(scale[:, None] * matrix * scale)).T * scale[:, None]
+
+
 def compiled(reorder_sums: bool = True) -> Callable[[Function], Function]:
     """Compile a kernel on first use, and cache it on disk where a folder is writable.
 

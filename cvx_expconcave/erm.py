@@ -261,7 +261,7 @@ class Fit(Result):
     def predict(self, X: Any) -> Array:
         """w·x + intercept for each row. A classifier favours `problem.classes[1]` where it is positive."""
         if is_lazy(X):
-            from cvx_expconcave.data.dask_intake import lazy_predictions
+            from cvx_expconcave.data.lazy.intake import lazy_predictions
 
             return lazy_predictions(X, self.problem.record.columns, self.w, self.intercept)
         return read_matching(X, self.problem.record.columns).values @ self.w + self.intercept

@@ -134,8 +134,8 @@ def escapes(spec):
     return found.fun < -1e-7
 
 
-def feasible(spec, w):
-    size = 1e-12 * np.abs(w).max()
+def feasible(spec, w, sizes):
+    """To rounding in numbers of these sizes. A fold is the fit plus a step, so it has the fit's too."""
     return (
         (spec.lower is None or (w >= spec.lower).all())
         and (spec.upper is None or (w <= spec.upper).all())
@@ -143,7 +143,7 @@ def feasible(spec, w):
             not len(spec.b)
             or (
                 spec.A @ w - spec.b
-                <= 1e-12 * (np.abs(spec.A) @ np.abs(w)) + size * np.abs(spec.A).min(axis=1)
+                <= 1e-12 * (np.abs(spec.A) @ sizes + sizes.max() * np.abs(spec.A).min(axis=1))
             ).all()
         )
         and (spec.total is None or abs(w.sum() - spec.total) <= 1e-12)
@@ -152,8 +152,9 @@ def feasible(spec, w):
     )
 
 
-def judge(spec, point, bound, value=None, gap=None):
-    if not feasible(spec, point[: spec.X.shape[1]]):
+def judge(spec, point, bound, value=None, gap=None, start=0.0):
+    w = point[: spec.X.shape[1]]
+    if not feasible(spec, w, np.abs(w) + 1e-3 * np.abs(start)):
         return "infeasible"
     reference = minimizer(spec, point)
     if reference is None:
@@ -189,7 +190,7 @@ def trial(seed):
         return [outcome, "no minimiser" if escapes(smaller) else "wrongly refused"]
     except ce.ConvergenceError:
         return [outcome, "no minimiser" if escapes(smaller) else "refused"]
-    return [outcome, judge(smaller, fold.points[0], fold.error_bounds[0])]
+    return [outcome, judge(smaller, fold.points[0], fold.error_bounds[0], start=fit.w)]
 
 
 def main():

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import cvx_expconcave as ce
-from cvx_expconcave.data.dask_parts import MEMORY_SETTING
+from cvx_expconcave.data.lazy.parts import MEMORY_SETTING
 
 NAMES = list("abcd")
 
@@ -248,7 +248,7 @@ def test_any_chunking_gives_the_same_folds(row_chunks, target_chunks, unknown):
 
 
 def test_many_chunks_are_combined_in_order(monkeypatch):
-    monkeypatch.setattr("cvx_expconcave.data.dask_sources._CHUNK_ENTRIES", 1)
+    monkeypatch.setattr("cvx_expconcave.data.lazy.sources._CHUNK_ENTRIES", 1)
     rows = ce.ERM(ce.Squared(), da.ones((300, 1), chunks=1), np.zeros(300)).record.rows
     assert rows.reduce(lambda block: block.position.tolist()) == list(range(300))
 
@@ -385,7 +385,7 @@ def test_custom_losses():
 
 
 def test_large_data_is_never_pulled_to_the_driver(monkeypatch):
-    monkeypatch.setattr("cvx_expconcave.data.dask_rows._MOST_TAKEN_ENTRIES", 0)
+    monkeypatch.setattr("cvx_expconcave.data.lazy.rows._MOST_TAKEN_ENTRIES", 0)
     X, y = sample(10_001)
     problem = ce.ERM(logistic_by_hand(), uneven(X), y)
     fit = problem.solve()

@@ -14,12 +14,13 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge, Ri
 from sklearn.svm import LinearSVC
 
 import cvx_expconcave as ce
-from cvx_expconcave.engines import choice, matrix_free, newton
+from cvx_expconcave.engines import choice, newton
 from cvx_expconcave.engines.line_search import visit
-from cvx_expconcave.engines.matrix_free_certificate import certify, certify_carefully, residual
-from cvx_expconcave.engines.matrix_free_hessian import Hessian
-from cvx_expconcave.engines.matrix_free_row_space import row_space
-from cvx_expconcave.engines.matrix_free_step import BoxBall
+from cvx_expconcave.engines.matrix_free import iteration as matrix_free
+from cvx_expconcave.engines.matrix_free.certificate import certify, certify_carefully, residual
+from cvx_expconcave.engines.matrix_free.hessian import Hessian
+from cvx_expconcave.engines.matrix_free.row_space import row_space
+from cvx_expconcave.engines.matrix_free.step import BoxBall
 from cvx_expconcave.leave_one_out import stages
 
 norm = np.linalg.norm

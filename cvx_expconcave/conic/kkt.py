@@ -132,9 +132,9 @@ class Kkt:
         stationarity = np.abs(step) @ abs(self.P) + self._fixed_terms + dual @ A
         return np.concatenate([stationarity, A @ x + slack + np.abs(self.b)])
 
-    def tolerance(self, state: Array) -> Array:
-        """The residual that counts as rounding."""
-        return _SETTLED * (self.term_sizes(state) + 0.1)
+    def tolerance(self, state: Array, floor: float = 0.1) -> Array:
+        """The residual that counts as rounding. Terms smaller than `floor` count as that large."""
+        return _SETTLED * (self.term_sizes(state) + floor)
 
     def settled(self, state: Array) -> bool:
         return bool((np.abs(self.residual(state)) <= self.tolerance(state)).all())

@@ -57,7 +57,7 @@ def is_lazy(data: Any) -> bool:
 
 def read_dataset(X: Any, y: Any, sample_weight: Any, intercept: bool, loss: Requirements) -> Dataset:
     if is_lazy(X):
-        from cvx_expconcave.data.dask_intake import read_lazy_dataset
+        from cvx_expconcave.data.lazy.intake import read_lazy_dataset
 
         return read_lazy_dataset(X, y, sample_weight, intercept, loss)
     table = read_table(X)

@@ -61,7 +61,9 @@ def _as_ball(name: str, constraint: Any, w: Any) -> Limit | None:
         return None
     size, radius = constraint.args
     euclidean = isinstance(size, cp.atoms.Pnorm) and size.p == 2
-    if not ((euclidean or isinstance(size, cp.norm1)) and size.args[0] is w and isinstance(radius, cp.Constant)):
+    if not (
+        (euclidean or isinstance(size, cp.norm1)) and size.args[0] is w and isinstance(radius, cp.Constant)
+    ):
         return None
     usable = radius.size == 1 and np.all(radius.value >= 0)
     return Limit(name, "l2" if euclidean else "l1", np.ravel(radius.value), np.zeros(0)) if usable else None

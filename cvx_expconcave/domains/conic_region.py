@@ -148,7 +148,7 @@ class ConicRegion(Region):
         units, size = hessian.diagonal() ** -0.5, self.size
         kkt = self._conditions(hessian, gradient, position.point, position.state.pair, units)
         kkt, base = kkt.balanced(kkt.state(position.state.pair))
-        tolerance, solve = kkt.tolerance(base), kkt.inverse(base)
+        tolerance, solve = kkt.tolerance(base, floor=1e-4) / 4, kkt.inverse(base)
         inverse = solve(np.eye(len(base))) if kkt.dense else None
         column = kkt.column[:size]
 

@@ -23,10 +23,14 @@ class PolytopeRegion(Region):
 
     def __init__(self, limits: Sequence[Limit], width: int, size: int) -> None:
         self.limits, self.width, self.size = limits, width, size
-        found = first_point(assemble(limits, width, size))
+        declared = assemble(limits, width, size)
+        found = first_point(declared)
         if found is None:
             raise explain_limits(limits, width)
         self.geometry, face = found
+        # Where a ball only touches the rest, rounding in its radius may hide a sliver of this width.
+        touching = self.geometry is not declared and declared.l2_radius <= norm(face.point) * (1 + 16 * EPS)
+        self._sliver = 6 * np.sqrt(EPS) * declared.l2_radius if touching else 0.0
         self.start = Position(face.point, face)
         self.lower, self.upper = self.geometry.lower, self.geometry.upper
         self._has_corners = any(limit.kind != "l2" for limit in limits)
@@ -68,7 +72,8 @@ class PolytopeRegion(Region):
         return Position(point, position.state._replace(point=point))
 
     def frame(self, position: Position, gradient: Array, scale: Array) -> Frame:
-        return face_frame(self.geometry, position.state, gradient, scale)[0]
+        frame = face_frame(self.geometry, position.state, gradient, scale)[0]
+        return frame._replace(drift=self._sliver, drift_cost=self._sliver * norm(gradient))
 
     def fold_solver(self, hessian: Array, gradient: Array, position: Position) -> FoldSolver:
         return PolytopeFolds(self.geometry, hessian, gradient, position.state)

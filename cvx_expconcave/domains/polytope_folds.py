@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cvx_expconcave.arrays import EPS, Array, row_dots
+from cvx_expconcave.arrays import EPS, Array, row_dots, whitener
 from cvx_expconcave.domains.active_set import Face, Geometry, minimize_each
 from cvx_expconcave.domains.faces import contains, face_frame
 
@@ -20,8 +20,7 @@ class PolytopeFolds:
         frame, self.places = face_frame(geometry, flat_face, gradient, shifted.diagonal() ** -0.5)
         self.to_prices = frame.inward[:, : len(self.places)]
         # In this basis the shifted Hessian is I and the ball's norm is diagonal, so any shift is O(d).
-        root = np.linalg.cholesky(frame.along.T @ shifted @ frame.along)
-        basis = np.linalg.solve(root, frame.along.T).T
+        basis = frame.along @ whitener(frame.along.T @ shifted @ frame.along)
         self.spread, rotation = np.linalg.eigh(basis.T * self.in_ball @ basis)
         self.basis = basis @ rotation
         self.outward = (face.point * self.in_ball) @ self.basis

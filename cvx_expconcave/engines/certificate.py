@@ -10,6 +10,7 @@ from cvx_expconcave.domains.region import Frame, Position, Region
 from cvx_expconcave.engines.line_search import Iterate
 from cvx_expconcave.engines.metric import Metric, whiten, whiten_from_rows
 from cvx_expconcave.engines.solution import Local, Solution, acceptable
+from cvx_expconcave.losses.base import ExpandableLoss
 from cvx_expconcave.objective import Curvature, Evaluation, Objective
 
 # Near the point the true curvature is at least this share of the matrix that stands for it: half for the
@@ -137,7 +138,37 @@ def _certify(
     flat_cost = _flat_cost(objective, metric, point, gradient, noise, least_room)
     if flat_cost is None:
         return None
-    return _bounds(objective, frame, metric, held, inward, margins, residual, prices, flat_cost, step)
+    along = residual / _SHARE
+    error = along * norm(basis)
+    if (
+        held.all()
+        and not frame.curvature
+        and isinstance(objective.loss, ExpandableLoss)
+        and objective.loss.stable_change
+    ):
+        # Rounding in the rows, and the change of their curvature, cannot push where only the ridge acts.
+        slop = (metric.error * along + norm(noise @ np.abs(basis))) * norm(basis)
+        error = min(
+            error, 2 * (norm(basis @ (gradient @ basis)) + slop + (along or 1e-300) * metric.row_gain)
+        )
+
+    norms, misses = objective.rows.column_norms, np.abs(frame.slack) + frame.rounding
+    off_face = np.abs(inward) @ misses[held] + np.abs(frame.inward[:, ~held]) @ misses[~held]
+    drift = 2 * norm(off_face) + frame.drift + 4 * EPS * norm(point)
+    budget = residual * along  # the most that opening slack could gain
+    opening = (np.abs(inward) * (budget / np.where(frame.equality[held], np.inf, margins))).T
+    violation = np.where(frame.equality, np.abs(frame.slack), -frame.slack)
+    return Certificate(
+        gap=budget + float(np.abs(prices) @ misses) + frame.drift_cost + flat_cost,
+        error_bound=np.inf
+        if metric.flat.size
+        else float(error + row_norms(opening).max(initial=0.0) + drift),
+        drift=drift,
+        strain=along * metric.strain
+        + ((opening @ norms).max(initial=0.0) + 2 * off_face @ norms) / metric.room,
+        feasible=frame.feasible and bool((violation <= 64 * frame.rounding).all()),
+        step=step,
+    )
 
 
 def _balance(frame: Frame, evaluation: Evaluation, careful: bool) -> tuple[Array, Array, Array]:
@@ -166,34 +197,3 @@ def _flat_cost(
     if (np.abs(gradient @ metric.flat) > noise @ np.abs(metric.flat)).any():
         return None
     return float(np.minimum(np.abs(gradient), noise) @ np.abs(point))
-
-
-def _bounds(
-    objective: Objective,
-    frame: Frame,
-    metric: Metric,
-    held: Array,
-    inward: Array,
-    margins: Array,
-    residual: float,
-    prices: Array,
-    flat_cost: float,
-    step: Array,
-) -> Certificate:
-    norms, misses = objective.rows.column_norms, np.abs(frame.slack) + frame.rounding
-    off_face = np.abs(inward) @ misses[held] + np.abs(frame.inward[:, ~held]) @ misses[~held]
-    drift = 2 * norm(off_face) + frame.drift
-    along = residual / _SHARE
-    budget = residual * along  # the most that opening slack could gain
-    opening = (np.abs(inward) * (budget / np.where(frame.equality[held], np.inf, margins))).T
-    error = along * norm(metric.basis) + row_norms(opening).max(initial=0.0) + drift
-    return Certificate(
-        gap=budget + float(np.abs(prices) @ misses) + frame.drift_cost + flat_cost,
-        error_bound=np.inf if metric.flat.size else float(error),
-        drift=drift,
-        strain=along * metric.strain
-        + ((opening @ norms).max(initial=0.0) + 2 * off_face @ norms) / metric.room,
-        feasible=frame.feasible
-        and bool((np.where(frame.equality, np.abs(frame.slack), -frame.slack) <= 64 * frame.rounding).all()),
-        step=step,
-    )

@@ -7,8 +7,9 @@ from functools import partial
 from cvx_expconcave.conic.solvers import SOLVERS
 from cvx_expconcave.data.labels import unknown_name
 from cvx_expconcave.domains.region import Position, Region
-from cvx_expconcave.engines import conic, matrix_free, newton
-from cvx_expconcave.engines.matrix_free_costs import MOST_COLUMNS, USUAL_PRODUCTS, dense_cost, product_cost
+from cvx_expconcave.engines import conic, margin, newton
+from cvx_expconcave.engines.matrix_free import iteration as matrix_free
+from cvx_expconcave.engines.matrix_free.costs import MOST_COLUMNS, USUAL_PRODUCTS, dense_cost, product_cost
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import ConvergenceError, DataError
 from cvx_expconcave.objective import Objective
@@ -44,6 +45,8 @@ def solve(
     try:
         return _any_newton(objective, region, near)
     except ConvergenceError as error:
+        with suppress(ConvergenceError):
+            return margin.minimize(objective, region)
         count, width = objective.rows.count, objective.rows.width
         if engine == "newton" or count * width > _FALLBACK_ENTRIES or width > MOST_COLUMNS:
             raise
@@ -61,7 +64,7 @@ def with_hessian(objective: Objective, region: Region, solution: Solution, refit
         and refits * USUAL_PRODUCTS > 2 * _dense_products(objective)
     ):
         with suppress(ConvergenceError):
-            return newton.minimize(objective, region, _warm(region, solution))
+            return newton.minimize(objective, region, _warm(objective, region, solution))
     return solution
 
 
@@ -83,16 +86,16 @@ def _dense_products(objective: Objective) -> float:
     return dense_cost(objective) / product_cost(objective.rows)
 
 
-def _warm(region: Region, near: Solution | None) -> Position | None:
+def _warm(objective: Objective, region: Region, near: Solution | None) -> Position | None:
     if near is None or near.local is not None:
         return near.local.position if near and near.local else None
-    was_matrix_free = near.engine == "newton"
+    was_matrix_free = near.engine == "newton" and not matrix_free.obstacle(objective, region)
     return matrix_free.position(region, near.point) if was_matrix_free else None
 
 
 def _any_newton(objective: Objective, region: Region, near: Solution | None) -> Solution:
     """The cheaper method, then the other. The matrix-free one may spend what the dense one would cost."""
-    dense = partial(newton.minimize, objective, region, _warm(region, near))
+    dense = partial(newton.minimize, objective, region, _warm(objective, region, near))
     if objective.rows.width <= _NARROW or matrix_free.obstacle(objective, region):
         return dense()
     free = partial(matrix_free.minimize, objective, region, near.point if near else None)

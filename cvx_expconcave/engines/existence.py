@@ -21,25 +21,28 @@ _ROUNDS = 60
 def require_minimizer(objective: Objective, region: Region) -> None:
     """Raise `NoMinimizerError` if some direction within the domain lowers some losses and raises none."""
     loss, regularizer = objective.loss, objective.regularizer
+    require_finite_intercept(objective)
     unpenalised = isinstance(regularizer, Ridge) and not regularizer.strength
-    if loss.escape_reason is None or not (unpenalised or objective.intercept):
-        return
-    direction = _escape(objective, region, unpenalised)
-    if direction is None:
-        return
-    if not unpenalised:
+    if loss.escape_reason and unpenalised and _escape(objective, region) is not None:
+        raise NoMinimizerError(
+            f"{loss.escape_reason}, so the loss falls without end as the weights grow; "
+            "use a positive Ridge or a bounded domain"
+        )
+
+
+def require_finite_intercept(objective: Objective) -> None:
+    """The one way to escape where a ridge or a ball holds the weights."""
+    signs = objective.loss.escape_signs
+    if objective.intercept and objective.rows.reduce(
+        lambda block: {side for side in (-1, 1) if (signs(block.y) == side).all()}, set.intersection
+    ):
         raise NoMinimizerError("the intercept grows without end, because every row pulls it the same way")
-    raise NoMinimizerError(
-        f"{loss.escape_reason}, so the loss falls without end as the weights grow; "
-        "use a positive Ridge or a bounded domain"
-    )
 
 
-def _escape(objective: Objective, region: Region, unpenalised: bool) -> Array | None:
+def _escape(objective: Objective, region: Region) -> Array | None:
     """A linear program over the recession cone, given only the rows that earlier answers violated."""
     loss, rows, size = objective.loss, objective.rows, objective.rows.width
     units = 1 / np.where(rows.column_norms > 0, rows.column_norms, 1.0)
-    limit = np.ones(size) if unpenalised else (np.arange(size) >= region.width).astype(float)
 
     def scaled(block: Block) -> Any:
         return block.X * units if isinstance(block.X, np.ndarray) else block.X.multiply(units).tocsr()
@@ -68,7 +71,7 @@ def _escape(objective: Objective, region: Region, unpenalised: bool) -> Array | 
 
     gain, cuts = rows.reduce(total), np.zeros((0, size))
     for _ in range(_ROUNDS):
-        direction = _best_direction(region, units, gain, cuts, limit)
+        direction = _best_direction(region, units, gain, cuts)
         if not gain @ direction > 1e-5:
             return None
         margins, violated = rows.reduce(violations, keep_worst)
@@ -78,8 +81,8 @@ def _escape(objective: Objective, region: Region, unpenalised: bool) -> Array | 
     return None
 
 
-def _best_direction(region: Region, units: Array, gain: Array, cuts: Array, limit: Array) -> Array:
-    """Maximise gain·u over |u| ≤ limit and cuts·u ≥ 0, with units·u in the region's recession cone."""
+def _best_direction(region: Region, units: Array, gain: Array, cuts: Array) -> Array:
+    """Maximise gain·u over |u| ≤ 1 and cuts·u ≥ 0, with units·u in the region's recession cone."""
     from scipy import sparse
 
     program, size = region.cone_program(), len(units)
@@ -88,7 +91,7 @@ def _best_direction(region: Region, units: Array, gain: Array, cuts: Array, limi
     added.resize(added.shape[0], count)
     A = program.A.tocsr()
     b = np.zeros(len(program.b) + added.shape[0])
-    b[cones.zero : cones.zero + 2 * size] = np.tile(limit, 2)
+    b[cones.zero : cones.zero + 2 * size] = 1
     wider: Cones = replace(cones, nonnegative=cones.nonnegative + added.shape[0])
     recession = replace(
         program,

@@ -1,8 +1,4 @@
-"""The squared hinge at its hard-margin limit, where 1 − yz is below the rounding in z.
-
-With each shortfall u = 1 − yz as a variable of its own, the problem is least squares on a polytope, and a
-shortfall of 1e-20 is an ordinary number.
-"""
+"""Separable data at the hard-margin limit, where rounding hides the loss. Each loss gets another form."""
 
 from dataclasses import replace
 
@@ -12,19 +8,82 @@ from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.rows import Block, MemoryRows, dense
 from cvx_expconcave.domains.limits import Limit
 from cvx_expconcave.domains.polytope import PolytopeRegion
+from cvx_expconcave.domains.region import Region
 from cvx_expconcave.engines import newton
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import ConvergenceError
-from cvx_expconcave.losses import Squared
+from cvx_expconcave.losses import CustomLoss, Logistic, Squared, SquaredHinge
 from cvx_expconcave.objective import Objective
 from cvx_expconcave.regularizers import Ridge
 
-MOST_COLUMNS = 300
+_MOST_COLUMNS = 300
+_MOST_ENTRIES = 2e7
+_FAR = 40
 _NAME = "(margin)"
 
 
-def minimize(objective: Objective, region: PolytopeRegion) -> Solution:
-    """Solve for the rows nearest the margin, and confirm that the others stay outside it."""
+def minimize(objective: Objective, region: Region) -> Solution:
+    """Raises `ConvergenceError` unless the problem is at that limit."""
+    if isinstance(region, PolytopeRegion) and region.size <= _MOST_COLUMNS:
+        if isinstance(objective.loss, SquaredHinge):
+            return _hinge(objective, region)
+        if isinstance(objective.loss, Logistic) and not objective.regularizer.modulus:
+            return _logistic(objective, region)
+    raise ConvergenceError("the problem is not at a hard-margin limit")
+
+
+def _logistic(objective: Objective, region: PolytopeRegion) -> Solution:
+    """Past a margin m of 40 the loss is exp(−m) to rounding. That underflows, but its logarithm does not.
+
+    log Σ exp(−mᵢ) + 1 is the minimum over c of Σ exp(c − mᵢ) − c, where one more row supplies the −c.
+    """
+    import cvxpy as cp
+
+    loss = CustomLoss(
+        lambda z, y: cp.multiply(1 - y, cp.exp(z)) - cp.multiply(y, z),
+        lambda z, y: (1 - y) * np.exp(z * (1 - y)) - y,
+        lambda z, y: (1 - y) * np.exp(z * (1 - y)),
+        lambda z, y: (1 - y) * np.exp(z * (1 - y)) - y * z,
+    )
+    if objective.rows.count * region.size > _MOST_ENTRIES:
+        raise ConvergenceError("the problem is too large to restate")
+    X, y, weight, _ = objective.rows.take(slice(None)).weighted()
+    signed = dense(X) * y[:, None]
+    design = np.block([[-signed, np.ones((len(y), 1))], [np.zeros(region.size), 1]])
+    rows = MemoryRows(design, np.append(np.zeros(len(y)), 1), np.append(weight, 1))
+    wider, found = PolytopeRegion(region.limits, region.width, region.size + 1), None
+    # Newton's method would crawl at full scale, so the margins are first shrunk to about 1, then regrown.
+    for shrink in 8.0 ** np.arange(-np.ceil(np.log(max(_largest_margin(signed, region), 1)) / np.log(8)), 1):
+        scale = np.append(np.full(region.size, shrink), 1)
+        scaled = replace(objective, loss=loss, rows=MemoryRows(design * scale, *rows.whole[1:3]))
+        warm = found and found.local and found.local.position
+        if warm:
+            warm.point[-1] = shrink * (signed @ warm.point[:-1]).min()
+        found = newton.minimize(scaled, wider, warm)
+    assert found is not None
+    point = found.point[:-1]
+    if (signed @ point).min() < _FAR:
+        raise ConvergenceError("the margins are too small for the exponential form")
+    at = objective.evaluate(point)
+    binding = {name: price * at.value for name, price in found.binding.items()}
+    gap = at.value * found.gap + at.value_noise
+    return Solution(point, at.value, gap, found.error_bound, binding, "newton")
+
+
+def _largest_margin(signed: Array, region: PolytopeRegion) -> float:
+    """Roughly the largest margin that the region's balls and bounds allow."""
+    geometry = region.geometry
+    reach = np.minimum(
+        np.maximum(-geometry.lower, geometry.upper), min(geometry.l1_radius, geometry.l2_radius)
+    )
+    return float((np.abs(signed) * np.where(reach < np.inf, reach, 0))[:, : region.width].max())
+
+
+def _hinge(objective: Objective, region: PolytopeRegion) -> Solution:
+    """With each shortfall 1 − yz as a variable, this is least squares on a polytope, and 1e-20 is ordinary.
+
+    Only the rows nearest the margin get one. The others are confirmed to stay outside it.
+    """
     rows, size = objective.rows, region.size
     kept = rows.take(_nearest_margin(objective, region, 3 * size + 60))
     count = len(kept.y)

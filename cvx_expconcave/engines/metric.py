@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvx_expconcave.arrays import EPS, Array, norm, row_dots
+from cvx_expconcave.arrays import EPS, Array, norm, row_dots, row_norms, whitener
 from cvx_expconcave.data.rows import Block
 from cvx_expconcave.objective import Curvature, Objective
 
@@ -19,6 +19,7 @@ class Metric(NamedTuple):
     strain: float  # a step of length 1 uses at most this share of any row's room
     room: float  # the least room of a row, as in `Evaluation`
     noise: float  # bounds the effect on basisᵀ∇F of rounding in the rows' predictions and slopes
+    row_gain: float = np.inf  # bounds the move of the minimiser when such an effect has length 1
 
 
 def whiten(
@@ -27,10 +28,9 @@ def whiten(
     """Whiten the span of the directions (None for all) from the matrix alone, if it is accurate enough."""
     H = curvature.matrix
     try:
-        root = np.linalg.cholesky(H if directions is None else directions.T @ H @ directions)
+        basis = whitener(H if directions is None else directions.T @ H @ directions)
     except np.linalg.LinAlgError:
         return None
-    basis = np.linalg.inv(root).T
     if directions is not None:
         basis = directions @ basis
     spread = row_dots(basis, basis)
@@ -38,7 +38,9 @@ def whiten(
     if not (error < 0.1 and room > 0):
         return None
     reach = float(objective.rows.column_norms @ np.sqrt(spread))
-    return Metric(basis, basis[:, :0], error, reach / room, room, objective.prediction_noise(curvature, point))
+    return Metric(
+        basis, basis[:, :0], error, reach / room, room, objective.prediction_noise(curvature, point)
+    )
 
 
 def whiten_from_rows(
@@ -73,9 +75,12 @@ def whiten_from_rows(
         lengths = np.sqrt(row_dots(whitened, whitened) * block.weight)
         rooms = np.maximum(loss.room(z, z, block.y) * np.sqrt(block.weight), 1e-300)
         rooms[rooms < least_room] = np.inf  # those rows add no curvature, so they cannot lose any
-        noise = (lengths**2 * block.weight) @ objective.slope_sizes(loss.slope(z, block.y), block.y) ** 2
+        slopes = objective.slope_sizes(loss.slope(z, block.y), block.y) * block.weight
+        moves = row_norms(whitened @ basis.T)  # of the minimiser, when a row's slope changes by 1
+        sums = [slopes**2 @ row_dots(whitened, whitened), (slopes * moves) @ (slopes * moves)]
+        sums.append(objective.row_curvatures(block, point) @ moves**2)
         worst = np.array([(lengths / rooms).max(initial=0.0), -rooms.min(initial=np.inf)])
-        return worst, np.append(noise, block.weight @ (block.X @ flat) ** 2)
+        return worst, np.append(sums, block.weight @ (block.X @ flat) ** 2)
 
     def combine(left: Any, right: Any) -> tuple[Array, Array]:
         return np.maximum(left[0], right[0]), left[1] + right[1]
@@ -83,9 +88,10 @@ def whiten_from_rows(
     with np.errstate(over="ignore"):
         worst, sums = rows.reduce(measure, combine)
     # A loss that falls for ever looks flat far out, so for those the rows themselves must not move.
-    if loss.escape_reason and (np.sqrt(sums[1:]) > 1e-12 * (rows.column_norms @ np.abs(flat))).any():
+    if loss.escape_reason and (np.sqrt(sums[3:]) > 1e-12 * (rows.column_norms @ np.abs(flat))).any():
         return None
     error = 8 * EPS * norm(np.sqrt(diagonal) @ np.abs(basis))
     error += curvature.precision * float((1 / values[seen]).sum())
     noise = objective.prediction_noise(curvature, point) + 8 * EPS * np.sqrt(sums[0])
-    return Metric(basis, flat, error, worst[0], -worst[1], noise) if error < 0.1 else None
+    gain = np.sqrt(sums[2]) + np.sqrt(sums[1] / (sums[0] or 1.0))
+    return Metric(basis, flat, error, worst[0], -worst[1], noise, gain) if error < 0.1 else None

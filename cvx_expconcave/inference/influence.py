@@ -68,6 +68,6 @@ def influence(fit: Fit, folds: LeaveOneOut | None = None) -> Influence:
     array([1., 0., 2.])
     """
     leverages = leverage(fit)
-    folds = fit.leave_one_out() if folds is None else folds
+    folds = fit.leave_one_out(slice(None)) if folds is None else folds
     labels = labels_at(folds.row_labels, folds.rows)
     return Influence(labels, folds.losses, folds.shifts, leverages[folds.rows])

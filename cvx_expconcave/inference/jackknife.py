@@ -42,7 +42,7 @@ def jackknife_plus(
     if problem.loss.targets in ("classes", "none") or isinstance(problem.loss, Poisson):
         raise DataError(f"intervals need a loss whose predictions estimate y, which {problem.loss}'s do not")
     values = read_matching(X, problem.record.columns).values
-    folds = fit.leave_one_out() if folds is None else folds
+    folds = fit.leave_one_out(slice(None)) if folds is None else folds
     if not np.array_equal(folds.rows, np.arange(problem.shape[0])):
         raise DataError("intervals need the fold of every row, in order")
 

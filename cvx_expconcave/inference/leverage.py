@@ -7,7 +7,7 @@ from cvx_expconcave.data.rows import Block
 from cvx_expconcave.domains.conic_region import ConicRegion
 from cvx_expconcave.domains.region import Position
 from cvx_expconcave.engines.hessians import model_hessian
-from cvx_expconcave.engines.matrix_free_costs import MOST_COLUMNS
+from cvx_expconcave.engines.matrix_free.costs import MOST_COLUMNS
 from cvx_expconcave.engines.metric import whiten_from_rows
 from cvx_expconcave.erm import Fit
 from cvx_expconcave.errors import ConvergenceError, DataError

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.data.dask_parts import scratch_space
-from cvx_expconcave.data.dask_rows import Chunk, DaskRows, SomeLabels, by_chunk
 from cvx_expconcave.data.dataset import fetched_labels
+from cvx_expconcave.data.lazy.parts import scratch_space
+from cvx_expconcave.data.lazy.rows import Chunk, DaskRows, SomeLabels, by_chunk
 from cvx_expconcave.data.rows import Block, MemoryRows
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.engines.solution import Solution

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.data.dask_parts import Parts
-from cvx_expconcave.data.dask_rows import DaskRows
+from cvx_expconcave.data.lazy.parts import Parts
+from cvx_expconcave.data.lazy.rows import DaskRows
 from cvx_expconcave.data.rows import Block, Rows, Summary
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.leave_one_out.result import LeaveOneOut

@@ -12,7 +12,7 @@ from cvx_expconcave.data.rows import Block, MemoryRows
 from cvx_expconcave.display import Progress
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.engines.choice import solve, with_hessian
-from cvx_expconcave.engines.matrix_free_row_space import row_space
+from cvx_expconcave.engines.matrix_free.row_space import row_space
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import ConvergenceError, DataError, NoMinimizerError
 from cvx_expconcave.leave_one_out.iteration import Folds, settle

@@ -122,7 +122,8 @@ def comparisons(random: np.random.Generator):
         map(float, subprocess.check_output([sys.executable, __file__, str(rows)]).split())
         for rows in (10**5, 10**6)
     )
-    yield f"All folds, 1,000,000 × 20: {large:.2f} s, {large / small:.1f}× the time of 100,000 × 20; peak {peak:.2f} GB."
+    times = f"{large:.2f} s, {large / small:.1f}× the time of 100,000 × 20"
+    yield f"All folds, 1,000,000 × 20: {times}; peak {peak:.2f} GB."
 
 
 if __name__ == "__main__":

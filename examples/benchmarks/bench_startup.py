@@ -5,7 +5,10 @@ import sys
 
 from harness import Comparison, our_time
 
-DATA = "import numpy as np; r = np.random.default_rng(0); X = r.normal(size=(200, 5)); y = np.sign(X[:, 0] + r.normal(size=200))\n"
+DATA = (
+    "import numpy as np; r = np.random.default_rng(0)\n"
+    "X = r.normal(size=(200, 5)); y = np.sign(X[:, 0] + r.normal(size=200))\n"
+)
 OURS = DATA + "import cvx_expconcave as ce; ce.ERM(ce.Logistic(), X, y, domain=ce.L2Ball(0.5)).solve()"
 THEIRS = DATA + (
     "import cvxpy as cp; w = cp.Variable(5)\n"

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 @dataclass(frozen=True)
 class Comparison:
-    """Errors are relative to a more accurate reference; None where both sides compute the same exact thing."""
+    """Errors are relative to a more accurate reference, and None where both sides are exact."""
 
     work: str
     peer: str

@@ -45,9 +45,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="fresh by default")
     parser.add_argument("--json", type=Path, help="also save the comparisons here, for picture.py")
     arguments = parser.parse_args()
-    print(
-        f"Seed {arguments.seed}, {os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
-    )
+    machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+    print(f"Seed {arguments.seed}, {machine}")
     results = []
     for group in arguments.groups or GROUPS:
         print(f"\n### {group}\n\n{HEADER}")

@@ -7,8 +7,8 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array, Matrix
 from cvx_expconcave.data.rows import Block, add_each, dense
-from cvx_expconcave.engines.matrix_free_costs import USUAL_PRODUCTS, product_cost, row_space_cost
-from cvx_expconcave.engines.matrix_free_products import diagonal, product, rounded_blocks
+from cvx_expconcave.engines.matrix_free.costs import USUAL_PRODUCTS, product_cost, row_space_cost
+from cvx_expconcave.engines.matrix_free.products import diagonal, product, rounded_blocks
 from cvx_expconcave.errors import ConvergenceError
 from cvx_expconcave.objective import Objective
 

@@ -10,19 +10,20 @@ import numpy as np
 from cvx_expconcave.arrays import Array, norm
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Position, Region
+from cvx_expconcave.engines.existence import require_finite_intercept
 from cvx_expconcave.engines.line_search import Iterate, advance, visit
-from cvx_expconcave.engines.matrix_free_certificate import (
+from cvx_expconcave.engines.matrix_free.certificate import (
     Bounds,
     Residual,
     certify,
     certify_carefully,
     residual,
 )
-from cvx_expconcave.engines.matrix_free_costs import USUAL_PRODUCTS
-from cvx_expconcave.engines.matrix_free_hessian import Hessian
-from cvx_expconcave.engines.matrix_free_step import BoxBall, descend
+from cvx_expconcave.engines.matrix_free.costs import USUAL_PRODUCTS
+from cvx_expconcave.engines.matrix_free.hessian import Hessian
+from cvx_expconcave.engines.matrix_free.step import BoxBall, descend
 from cvx_expconcave.engines.solution import TARGET, Solution, acceptable
-from cvx_expconcave.errors import ConvergenceError, NoMinimizerError
+from cvx_expconcave.errors import ConvergenceError
 from cvx_expconcave.objective import Objective
 from cvx_expconcave.regularizers import Ridge
 
@@ -66,7 +67,7 @@ def minimize(
 ) -> Solution:
     """A certified minimiser of a problem with no `obstacle`, within a budget of Hessian products."""
     assert isinstance(region, PolytopeRegion)
-    _require_finite_intercept(objective)
+    require_finite_intercept(objective)
     shape = BoxBall(region.lower, region.upper, region.geometry.l2_radius, region.width)
     with np.errstate(all="ignore"):  # overflow ends in a failed certificate, never in a result
         here = _first_iterate(objective, shape, region.start.point if warm is None else warm)
@@ -79,15 +80,6 @@ def minimize(
     here = now.here
     binding = region.binding(position(region, here.point, now.left.price), here.evaluation.gradient)
     return Solution(here.point, here.value, bounds.gap, bounds.error, binding, "newton")
-
-
-def _require_finite_intercept(objective: Objective) -> None:
-    """The ridge or the ball holds the weights, so only the intercept can escape."""
-    signs = objective.loss.escape_signs
-    if objective.intercept and objective.rows.reduce(
-        lambda block: {side for side in (-1, 1) if (signs(block.y) == side).all()}, set.intersection
-    ):
-        raise NoMinimizerError("the intercept grows without end, because every row pulls it the same way")
 
 
 def _first_iterate(objective: Objective, shape: BoxBall, start: Array) -> Iterate:

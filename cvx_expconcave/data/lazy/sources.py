@@ -11,10 +11,10 @@ from dask.core import flatten
 from dask.task_spec import Task, TaskRef
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.data.dask_parts import Graph, Source
-from cvx_expconcave.data.dask_rows import stack
 from cvx_expconcave.data.dataset import is_lazy
 from cvx_expconcave.data.intake import as_floats
+from cvx_expconcave.data.lazy.parts import Graph, Source
+from cvx_expconcave.data.lazy.rows import stack
 from cvx_expconcave.errors import DataError
 
 MOST_CLASSES_COUNTED = 100

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.data.dask_parts import Parts, Resident, scratch_space
+from cvx_expconcave.data.lazy.parts import Parts, Resident, scratch_space
 from cvx_expconcave.data.rows import Block, MemoryRows, Rows, Summary, block_rows
 from cvx_expconcave.errors import DataError
 

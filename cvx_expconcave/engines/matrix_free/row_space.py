@@ -17,9 +17,9 @@ from cvx_expconcave.domains.build import build_region
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.engines.choice import solve
-from cvx_expconcave.engines.matrix_free import obstacle
-from cvx_expconcave.engines.matrix_free_costs import USUAL_PRODUCTS, product_cost, row_space_cost
-from cvx_expconcave.engines.matrix_free_hessian import row_gram
+from cvx_expconcave.engines.matrix_free.costs import USUAL_PRODUCTS, product_cost, row_space_cost
+from cvx_expconcave.engines.matrix_free.hessian import row_gram
+from cvx_expconcave.engines.matrix_free.iteration import obstacle
 from cvx_expconcave.engines.solution import ACCEPTED, Solution
 from cvx_expconcave.errors import ConvergenceError
 from cvx_expconcave.objective import Objective

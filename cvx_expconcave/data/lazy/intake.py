@@ -7,15 +7,6 @@ import numpy as np
 import pandas as pd
 
 from cvx_expconcave.arrays import Array, norm
-from cvx_expconcave.data.dask_parts import Source
-from cvx_expconcave.data.dask_rows import Chunk, DaskRows, LazyLabels, stack_blocks
-from cvx_expconcave.data.dask_sources import (
-    MOST_CLASSES_COUNTED,
-    Argument,
-    chunk_edges,
-    in_whole_rows,
-    survey,
-)
 from cvx_expconcave.data.dataset import Dataset, Requirements, checked_rows, read_targets, require_squarable
 from cvx_expconcave.data.intake import (
     as_floats,
@@ -26,6 +17,15 @@ from cvx_expconcave.data.intake import (
     read_weights,
 )
 from cvx_expconcave.data.labels import Columns
+from cvx_expconcave.data.lazy.parts import Source
+from cvx_expconcave.data.lazy.rows import Chunk, DaskRows, LazyLabels, stack_blocks
+from cvx_expconcave.data.lazy.sources import (
+    MOST_CLASSES_COUNTED,
+    Argument,
+    chunk_edges,
+    in_whole_rows,
+    survey,
+)
 from cvx_expconcave.data.rows import Block
 from cvx_expconcave.errors import DataError
 

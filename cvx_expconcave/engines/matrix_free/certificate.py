@@ -8,8 +8,8 @@ import numpy as np
 from cvx_expconcave.arrays import EPS, Array, norm
 from cvx_expconcave.data.rows import Block
 from cvx_expconcave.engines.line_search import Iterate
-from cvx_expconcave.engines.matrix_free_hessian import SHARE, Hessian, firm_curvatures
-from cvx_expconcave.engines.matrix_free_step import BoxBall, correction
+from cvx_expconcave.engines.matrix_free.hessian import SHARE, Hessian, firm_curvatures
+from cvx_expconcave.engines.matrix_free.step import BoxBall, correction
 from cvx_expconcave.objective import Objective
 
 _LEAST_EIGENVALUE = 1e-11  # of the measured columns, scaled; a smaller one may be rounding

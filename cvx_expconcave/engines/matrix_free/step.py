@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array, norm
-from cvx_expconcave.engines.matrix_free_hessian import Hessian, Inverse
+from cvx_expconcave.engines.matrix_free.hessian import Hessian, Inverse
 
 _FACES = 30  # tried for one model
 _HALVINGS = 30

@@ -1,0 +1,1 @@
+"""Rows in Dask arrays and frames. Importing these modules imports Dask."""

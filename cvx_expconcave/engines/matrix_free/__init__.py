@@ -1,0 +1,1 @@
+"""Newton steps by conjugate gradients, for problems too wide for a Hessian."""
