@@ -23,7 +23,11 @@ class Path:
     pushes: Array  # A(wₜ − wₜ₊₁)
     leverages: Array  # xᵀA⁻¹x
     growths: Array  # what the row added to log det A
-    smoothing: Array  # the last one
+    smoothings: dict[int, Array]  # the diagonal that A starts from, by the row at which it was set
+
+    @property
+    def smoothing(self) -> Array:
+        return self.smoothings[max(self.smoothings)]
 
     def progress(self, iterates: Array, target: Array) -> Array:
         """‖wₜ − target‖² − ‖wₜ₊₁ − target‖² in the norm of A, free of cancellation."""
@@ -41,7 +45,7 @@ def trace(run: Run) -> Path:
     slopes = learner.loss.slope(run.predictions, run.y) if learner.loss.smooth else np.full(count, np.nan)
     moves = -np.diff(run.iterates, axis=0, append=learner.w[None])
     if not isinstance(learner, QuadraticLearner):
-        return Path(slopes, moves, moves, squared_row_norms(run.X), np.zeros(count), np.ones(size))
+        return Path(slopes, moves, moves, squared_row_norms(run.X), np.zeros(count), {0: np.ones(size)})
 
     from scipy.linalg import solve_triangular
 
@@ -55,7 +59,7 @@ def trace(run: Run) -> Path:
         whitened = solve_triangular(_root(matrix), X.T, lower=True).T
         leverages[part], growths[part] = _leverages_and_growths(whitened, weights)
         gram += X.T * weights @ X
-    return Path(slopes, moves, pushes, leverages, growths, smoothing)
+    return Path(slopes, moves, pushes, leverages, growths, smoothings)
 
 
 def _root(matrix: Array) -> Array:

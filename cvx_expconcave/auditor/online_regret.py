@@ -150,14 +150,22 @@ def _leader(facts: Facts) -> Bounds:
     run, path, scale = facts.run, facts.path, float(facts.run.step_sizes[0])
     if scale <= 0:
         return ("with δ(1 + 1/β) ≤ 1 the learner moves against its gradients, and has no bound",) * 2
-    strength, weights = path.smoothing[0] / scale, run.matrix_weights / scale
-    penalty = strength * (facts.u @ facts.u - run.iterates[0] @ run.iterates[0]) / 2
-    value = (
-        penalty
-        + (scale * path.slopes**2 @ path.leverages + weights @ facts.misses) / 2
-        - facts.curvature_gain
+    gains = (scale * path.slopes) ** 2 * path.leverages / 2
+    last = np.ones(facts.size) if run.retuned[0] else path.smoothings[0]
+    penalty = (path.smoothing @ facts.u**2 - last @ run.iterates[0] ** 2) / (2 * scale)
+    for row, smoothing in path.smoothings.items():
+        if run.retuned[row]:  # a change of regulariser counts as part of this row's model
+            w, change, last = run.iterates[row], smoothing - last, smoothing
+            force = scale * path.slopes[row] * dense(run.X[row : row + 1])[0] + change * w
+            gains[row] = (force - path.pushes[row] / 2) @ path.moves[row] - change @ w**2 / 2
+    value = penalty + (gains.sum() + run.matrix_weights @ facts.misses / 2) / scale
+    along = Bound(
+        value - facts.curvature_gain,
+        "R(u) − R(w₁) + ½Σ[gᵀA⁻¹g + (the model's curvature − σφ′²)(x·(wₜ − u))²]",
     )
-    along = Bound(value, "R(u) − R(w₁) + ½Σ[gᵀA⁻¹g + (the model's curvature − σφ′²)(x·(wₜ − u))²]")
+    if getattr(facts.learner, "strength", 1) is None:
+        return along, "the default strength adapts"
+    strength = path.smoothing[0] / scale
     sigma = getattr(facts.learner, "sigma", 1 / scale)
     if sigma is None and facts.learner.loss.quadratic:
         logs = facts.log_term(squared_row_norms(run.X).max() / strength) * (path.slopes**2).max()
@@ -193,7 +201,8 @@ def _averaging(facts: Facts) -> Bounds:
     )
     if not prior.uniform:
         return along, "the prior is not the uniform one"
-    if isinstance(learner.loss, PortfolioLog) and alpha == 1 and learner.domain == Simplex():
+    whole_simplex = isinstance(learner.domain, Simplex) and learner.domain.cap is None
+    if isinstance(learner.loss, PortfolioLog) and alpha == 1 and whole_simplex:
         worst = Bound(
             math.log(math.comb(facts.count + facts.size - 1, facts.size - 1)), "log binom(T + d − 1, d − 1)"
         )

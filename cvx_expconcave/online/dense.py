@@ -4,21 +4,21 @@ from cvx_expconcave.arrays import Array, Function, compiled
 
 
 def inner_kernel(function: Function) -> Function:
-    """Compile a kernel that allocates nothing, without the reference counts that would triple a step's time."""
+    """Compile a kernel that allocates nothing, without the reference counts that triple a step's time."""
     kernel = compiled()(function)
     kernel.targetoptions.update(_nrt=False, forceinline=True)  # type: ignore[attr-defined]
     return kernel
 
 
 def spliced(function: Function) -> Function:
-    """Paste a kernel into its callers before compiling. Each level of calls would optimise its callees again."""
+    """Paste a kernel into its callers, since each level of calls would optimise its callees again."""
     kernel = inner_kernel(function)
     kernel.targetoptions.update(inline="always")  # type: ignore[attr-defined]
     return kernel
 
 
 def outer_kernel(function: Function) -> Function:
-    """Compile an ordinary kernel for an inner one to call. It would otherwise inherit its caller's options."""
+    """Compile an ordinary kernel for an inner one to call, whose options it would otherwise inherit."""
     kernel = compiled()(function)
     kernel.targetoptions.update(_nrt=True, forceinline=False)  # type: ignore[attr-defined]
     return kernel

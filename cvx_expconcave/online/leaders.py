@@ -21,14 +21,14 @@ class FollowRegularizedLeader(QuadraticLearner):
     Each model is taken at the point then played, so memory does not grow with time.
 
     Args:
-        strength: That of the ridge regulariser.
+        strength: That of the ridge regulariser. By default each column has its own, to suit its scale.
         sigma: Gives each model the curvature σφ′², which puts it below the loss wherever σ is valid. The
             default is φ″, or more where the step would overshoot. For the squared loss that is exactly
             ERM on the past rows.
         classes: A classifier's two labels, if the first call may not show both.
 
     >>> import cvx_expconcave as ce
-    >>> learner = FollowRegularizedLeader(ce.Squared())
+    >>> learner = FollowRegularizedLeader(ce.Squared(), strength=1)
     >>> learner.update([1.0], 2.0), learner.update([1.0], 7.0).round(9)
     (array([1.]), array([3.]))
     """
@@ -39,17 +39,17 @@ class FollowRegularizedLeader(QuadraticLearner):
         self,
         loss: Loss,
         domain: Domain | None = None,
-        strength: float = 1.0,
+        strength: float | None = None,
         sigma: float | None = None,
         *,
         classes: Any = None,
     ) -> None:
         super().__init__(loss, domain, classes)
-        self.strength, self.sigma = positive(strength, "strength"), positive_or_none(sigma, "sigma")
+        self.strength, self.sigma = positive_or_none(strength, "strength"), positive_or_none(sigma, "sigma")
 
     def _rule(self, region: Region) -> tuple[Rule, float]:
         rule = Rule(1.0, by_slope=self.sigma or 0.0, taylor=self.sigma is None, leader=True)
-        return rule, self.strength
+        return rule.smoothed(self.strength, region)
 
 
 class VovkAzouryWarmuth(QuadraticLearner):

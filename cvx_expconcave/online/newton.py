@@ -38,11 +38,7 @@ class NewtonStep(QuadraticLearner):
     def _weighted(self, rule: Rule) -> Rule: ...
 
     def _rule(self, region: Region) -> tuple[Rule, float]:
-        rule = self._weighted(Rule(self.step_size or np.nan))
-        if self.smoothing is None:
-            # Rounded, so that a set gives the same iterates whether its radius is exact or comes from a solver.
-            rule = rule._replace(adapts_smoothing=True, radius=float(f"{radius(region):.5g}") or 1.0)
-        return rule, self.smoothing or 1.0
+        return self._weighted(Rule(self.step_size or np.nan)).smoothed(self.smoothing, region)
 
     def _constants(self, X: Any, y: Any) -> tuple[Region, float, float]:
         """The region, the largest valid σ on it for these rows, and the largest slope."""

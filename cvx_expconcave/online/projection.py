@@ -2,8 +2,8 @@
 
 The domains' routine, `minimize`, finds the face. From then on the inverse of the Hessian on that face is
 updated, at O(d²) for a step or for a bound that comes or goes, and a point is accepted only if it is feasible
-and its multipliers have the right signs. Anything else goes back to `minimize`, as does a step every so often,
-which wipes out rounding.
+and its multipliers have the right signs. Anything else goes back to `minimize`, as does a step every so
+often, which wipes out rounding.
 """
 
 import numpy as np
@@ -49,7 +49,7 @@ def _meet_ball(w: Array, radius: float, chart: Chart, work: Array) -> float:
     """Bend the step so that it respects the L2 ball. Returns the ball's multiplier, or NaN.
 
     With u the end of the step, P the inverse and δ the multiplier less the chart's shift, the new point is
-    v = u − δPv. Each round applies that map, with the δ that lands on the sphere. It contracts if δP is small.
+    v = u − δPv. Each round applies that map, with the δ that lands on the sphere. It contracts for small δP.
     """
     size, shift, step, pull, trial = len(w), chart.shift[0], work[_STEP], work[_PULL], work[_TRIAL]
     excess = -(radius**2)
@@ -157,7 +157,7 @@ def _glide(
     H: Array, slope: Array, x: Array, weight: float, force: float, leader: bool,
     geometry: Geometry, face: Face, chart: Chart, work: Array,
 ) -> bool:  # fmt: skip
-    """Move towards the minimiser within the chart, keeping the slope in step. Returns whether it got there."""
+    """Make for the minimiser within the chart, keeping the slope in step. Returns whether it got there."""
     w, size, loose = face.point, len(x), chart.counts[LOOSE]
     reduced, image, step, end = work[_REDUCED], work[_IMAGE], work[_STEP], work[_TRIAL]
     restrict(chart, x, reduced)

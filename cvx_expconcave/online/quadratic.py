@@ -48,7 +48,7 @@ class State(NamedTuple):
         vectors[SMOOTHING], vectors[SLOPE] = smoothing, smoothing * face.point
         geometry, warm = polytope.geometry, [] if polytope is region else [region.start]
         return cls(
-            rule, smoothing * np.eye(size), vectors, np.zeros(5), geometry, face, new_chart(geometry), warm
+            rule, smoothing * np.eye(size), vectors, np.zeros(6), geometry, face, new_chart(geometry), warm
         )
 
     @property

@@ -6,6 +6,8 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.domains.active_set import Face, Geometry
+from cvx_expconcave.domains.region import Region
+from cvx_expconcave.domains.support import radius
 from cvx_expconcave.online import tuning
 from cvx_expconcave.online.callbacks import call
 from cvx_expconcave.online.chart import LIFE, Chart
@@ -25,14 +27,23 @@ class Rule(NamedTuple):
     adapts_smoothing: bool = False
     radius: float = np.inf  # of the domain, for the defaults
 
+    def smoothed(self, smoothing: float | None, region: Region) -> tuple["Rule", float]:
+        """The rule for a smoothing, which adapts if it is None, and the multiple of I to start from."""
+        if smoothing is not None:
+            return self, smoothing
+        # Rounded, so that the iterates do not depend on whether the radius is exact or a solver's.
+        return self._replace(adapts_smoothing=True, radius=float(f"{radius(region):.5g}") or 1.0), 1.0
+
 
 @inner_kernel
 def take_steps(
     rule: Rule, matrix: Array, vectors: Array, sums: Array, geometry: Geometry, face: Face, chart: Chart,
-    work: Array, slope_at: int, curvature_at: int, conic: int, X: Array, y: Array, played: Array, record: Array,
+    work: Array, slope_at: int, curvature_at: int, conic: int,
+    X: Array, y: Array, played: Array, record: Array,
 ) -> int:  # fmt: skip
     """Returns how many rows it got through."""
     w, size, slope, adapts_step = face.point, len(matrix), vectors[tuning.SLOPE], np.isnan(rule.step_size)
+    tunes = adapts_step or rule.adapts_smoothing or rule.taylor
     for t in range(len(X)):
         x = X[t]
         z = record[PREDICTION, t] = dot(w, x, size)
@@ -41,24 +52,26 @@ def take_steps(
         derivative, square = call(slope_at, z, y[t]), dot(x, x, size)
         if not np.isfinite(derivative**2 * square):
             return t
-        weight = rule.by_row + rule.by_slope * derivative**2
-        step_size, retuned = 1.0 if adapts_step else rule.step_size, False
+        curvature = call(curvature_at, z, y[t]) if tunes else 0.0
+        weight = curvature if rule.taylor else rule.by_row + rule.by_slope * derivative**2
+        step_size, retuned, end = 1.0 if adapts_step else rule.step_size, False, z
 
-        if rule.taylor and square > 0:  # a model too flat to hold its own step gets more curvature
-            weight, leverage = call(curvature_at, z, y[t]), tuning.rough_leverage(matrix, x)
-            fraction = tuning.damping(slope_at, z, y[t], derivative, leverage / (1 + weight * leverage))
-            weight = weight / fraction + (1 / fraction - 1) / leverage
-        elif (adapts_step or rule.adapts_smoothing) and weight * square > 0:
-            suggested = tuning.step_size(sums, z, y[t], derivative, call(curvature_at, z, y[t]), weight)
-            step_size, end = suggested if adapts_step else step_size, z
-            if rule.adapts_smoothing and tuning.smooth(matrix, vectors, sums, x, step_size / rule.radius**2):
+        if tunes and (weight + derivative**2) * square > 0:
+            suggested = tuning.count(sums, z, y[t], derivative, curvature, weight)
+            step_size = suggested if adapts_step else step_size
+            if rule.adapts_smoothing and tuning.note_scales(vectors, sums, x):
+                tuning.set_smoothing(matrix, vectors, sums, w, step_size, rule.radius)
                 chart.counts[LIFE], retuned = 0, True
-            if adapts_step:
+            if adapts_step or rule.taylor:
                 leverage = tuning.rough_leverage(matrix, x)
-                reach = step_size * leverage / (1 + rule.by_row * leverage)
+                reach = step_size * leverage / (1 + (0.0 if rule.by_slope else weight) * leverage)
                 fraction = tuning.damping(slope_at, z, y[t], derivative, reach)
-                step_size, end = fraction * step_size, z - fraction * reach * derivative
-                weight = rule.by_row + rule.by_slope * (fraction * derivative) ** 2
+                end = z - fraction * reach * derivative
+                if rule.taylor:  # a model too flat to hold its own step gets more curvature
+                    weight = weight / fraction + (1 / fraction - 1) / leverage
+                else:
+                    step_size *= fraction
+                    weight = rule.by_row + rule.by_slope * (fraction * derivative) ** 2
             tuning.remember(vectors, sums, x, weight, call(curvature_at, end, y[t]))
 
         record[STEP_SIZE, t], record[WEIGHT, t], record[RETUNED, t] = (
@@ -75,7 +88,8 @@ def take_steps(
 @inner_kernel
 def take_forward_steps(
     rule: Rule, matrix: Array, vectors: Array, sums: Array, geometry: Geometry, face: Face, chart: Chart,
-    work: Array, slope_at: int, curvature_at: int, conic: int, X: Array, y: Array, played: Array, record: Array,
+    work: Array, slope_at: int, curvature_at: int, conic: int,
+    X: Array, y: Array, played: Array, record: Array,
 ) -> int:  # fmt: skip
     """Vovk–Azoury–Warmuth: take each row in with a target of 0, play, and then put the target right."""
     w, size, slope = face.point, len(matrix), vectors[tuning.SLOPE]

@@ -17,8 +17,8 @@ _MOST_CURVATURE = 30  # one example counts for at most this multiple of the mean
 
 # The rows of `vectors`.
 SLOPE, SMOOTHING, _DIAGONAL, _SQUARES, _COUNTS = range(5)
-# The entries of `sums`. An example's weight is its coefficient in the matrix.
-_ROWS, _MEAN_WEIGHT, _TOP_WEIGHT, _TUNED_WEIGHT, _MEAN_CURVATURE = range(5)
+# The entries of `sums`. An example's weight is its coefficient in the matrix, and its noise is φ′²/φ″.
+_ROWS, _MEAN_WEIGHT, _TOP_WEIGHT, _TUNED_WEIGHT, _MEAN_CURVATURE, _MEAN_NOISE = range(6)
 
 
 @inner_kernel
@@ -48,42 +48,47 @@ def rough_leverage(matrix: Array, x: Array) -> float:
 
 
 @inner_kernel
-def step_size(sums: Array, z: float, y: float, derivative: float, curvature: float, weight: float) -> float:
+def count(sums: Array, z: float, y: float, derivative: float, curvature: float, weight: float) -> float:
     """Count an example, and give the step size for it."""
-    if sums[_ROWS] == 0:
-        sums[_MEAN_WEIGHT] = sums[_TOP_WEIGHT] = weight
     if sums[_MEAN_CURVATURE] == 0:
         sums[_MEAN_CURVATURE] = curvature if curvature > 0 else abs(derivative) / (abs(z) + abs(y) or 1.0)
+    if sums[_ROWS] == 0:
+        sums[_MEAN_WEIGHT] = sums[_TOP_WEIGHT] = weight or sums[_MEAN_CURVATURE]
     sums[_ROWS] += 1
+    if curvature > 0:
+        sums[_MEAN_NOISE] += (
+            derivative**2 / max(curvature, sums[_MEAN_CURVATURE]) - sums[_MEAN_NOISE]
+        ) / sums[_ROWS]
     return (
         _BOLDNESS * np.sqrt(sums[_MEAN_WEIGHT]) * np.sqrt(sums[_TOP_WEIGHT]) / (sums[_MEAN_CURVATURE] or 1.0)
     )
 
 
 @inner_kernel
-def smooth(matrix: Array, vectors: Array, sums: Array, x: Array, floor: float) -> bool:
-    """Note a row's scales, and set the smoothing anew each time the rows double. Returns whether it did."""
+def note_scales(vectors: Array, sums: Array, x: Array) -> bool:
+    """Returns whether the smoothing is due: each time the rows double, or the top weight quadruples."""
     for j in range(len(x)):
         vectors[_SQUARES, j] += x[j] * x[j]
         vectors[_COUNTS, j] += x[j] != 0
     rows = int(sums[_ROWS])
-    if rows & (rows - 1) and sums[_TOP_WEIGHT] <= 4 * sums[_TUNED_WEIGHT]:
-        return False
-    _set_smoothing(matrix, vectors, sums, floor)
-    return True
+    return rows & (rows - 1) == 0 or sums[_TOP_WEIGHT] > 4 * sums[_TUNED_WEIGHT]
 
 
 @outer_kernel
-def _set_smoothing(matrix: Array, vectors: Array, sums: Array, floor: float) -> None:
+def set_smoothing(
+    matrix: Array, vectors: Array, sums: Array, w: Array, step_size: float, radius: float
+) -> None:
+    """A few typical rows' worth, plus the precision of a prior as wide as the domain."""
     squares, entries = 0.0, 0.0
     for j in range(len(matrix)):
         squares, entries = squares + vectors[_SQUARES, j], entries + vectors[_COUNTS, j]
     for j in range(len(matrix)):
-        count = vectors[_COUNTS, j]
-        scale = vectors[_SQUARES, j] / max(count, 1.0) + squares / entries * _FADE**count
-        smoothing = _PRIOR_ROWS * entries / sums[_ROWS] * scale * sums[_TOP_WEIGHT] + floor
-        vectors[SMOOTHING, j] = max(smoothing, 1e-300)
-        matrix[j, j] = vectors[SMOOTHING, j] + vectors[_DIAGONAL, j]
+        seen = vectors[_COUNTS, j]
+        scale = vectors[_SQUARES, j] / max(seen, 1.0) + squares / entries * _FADE**seen
+        smoothing = _PRIOR_ROWS * entries / sums[_ROWS] * scale * sums[_TOP_WEIGHT]
+        smoothing = max(smoothing + step_size * sums[_MEAN_NOISE] / radius**2, 1e-300)
+        vectors[SLOPE, j] = vectors[SLOPE, j] - vectors[SMOOTHING, j] * w[j] + smoothing * w[j]
+        vectors[SMOOTHING, j], matrix[j, j] = smoothing, smoothing + vectors[_DIAGONAL, j]
     sums[_TUNED_WEIGHT] = sums[_TOP_WEIGHT]
 
 
