@@ -1,6 +1,6 @@
 """Exponentiated gradient, and the projection in relative entropy."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,9 @@ from cvx_expconcave.domains.active_set import Face, Geometry, minimize
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Position, Region
 from cvx_expconcave.errors import ConvergenceError
-from cvx_expconcave.losses import Loss
 from cvx_expconcave.online.callbacks import Callbacks, call
 from cvx_expconcave.online.dense import dot
-from cvx_expconcave.online.learner import PREDICTION, STEP_SIZE, Learner, positive_or_none
+from cvx_expconcave.online.learner import PREDICTION, STEP_SIZE, FirstOrderLearner
 
 _FLOOR = 1e-250  # a weight that underflowed to 0 could never recover
 _SERIES_REACH = 1 / 32  # within it, nine terms give exp to rounding
@@ -30,7 +29,7 @@ class State(NamedTuple):
         return State(self.point.copy(), self.spread.copy(), self.warm.copy())
 
 
-class ExponentiatedGradient(Learner):
+class ExponentiatedGradient(FirstOrderLearner):
     """Multiply each weight by exp(−step_size × its gradient), and project in relative entropy.
 
     The domain is intersected with the simplex, and the learner starts from its point of most entropy.
@@ -43,14 +42,6 @@ class ExponentiatedGradient(Learner):
     >>> ExponentiatedGradient(ce.PortfolioLog(), ce.Simplex(cap=0.6), step_size=5).update([1.1, 0.9]).round(9)
     array([0.6, 0.4])
     """
-
-    _settings = ("step_size",)
-
-    def __init__(
-        self, loss: Loss, domain: Domain | None = None, step_size: float | None = None, *, classes: Any = None
-    ) -> None:
-        super().__init__(loss, domain, classes)
-        self.step_size = positive_or_none(step_size, "step_size")
 
     def _admit(self, domain: Domain) -> Domain:
         if any(isinstance(part, Simplex) for part in domain.parts):

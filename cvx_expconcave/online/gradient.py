@@ -7,16 +7,14 @@ import numpy as np
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.labels import Columns
 from cvx_expconcave.domains.active_set import Face, Geometry
-from cvx_expconcave.domains.base import Domain
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.domains.support import diameter
-from cvx_expconcave.losses import Loss
 from cvx_expconcave.online import quadratic
 from cvx_expconcave.online.callbacks import Callbacks, call
 from cvx_expconcave.online.chart import Chart
 from cvx_expconcave.online.dense import dot, inner_kernel
-from cvx_expconcave.online.learner import PREDICTION, STEP_SIZE, Learner, positive_or_none
+from cvx_expconcave.online.learner import PREDICTION, STEP_SIZE, FirstOrderLearner
 from cvx_expconcave.online.projection import move, work_space
 from cvx_expconcave.online.quadratic_steps import Rule
 from cvx_expconcave.online.tuning import SLOPE, damping
@@ -37,7 +35,7 @@ class State(NamedTuple):
         )
 
 
-class ProjectedGradient(Learner):
+class ProjectedGradient(FirstOrderLearner):
     """Play the Euclidean projection of w − step_size × gradient.
 
     Args:
@@ -49,14 +47,6 @@ class ProjectedGradient(Learner):
     >>> ProjectedGradient(ce.Squared(), ce.L2Ball(1), step_size=1).update([3.0, 4.0], 1.0).round(9)
     array([0.6, 0.8])
     """
-
-    _settings = ("step_size",)
-
-    def __init__(
-        self, loss: Loss, domain: Domain | None = None, step_size: float | None = None, *, classes: Any = None
-    ) -> None:
-        super().__init__(loss, domain, classes)
-        self.step_size = positive_or_none(step_size, "step_size")
 
     def _first_state(self, region: Region, columns: Columns) -> State:
         projector = None if _is_box_or_ball(region) else quadratic.State.first(Rule(1.0), 1.0, region)

@@ -346,3 +346,15 @@ class Learner(ABC):
         ]
         seen = f" after {self.steps:,} steps" if self.steps else ""
         return plain(f"{type(self).__name__}({', '.join([str(self.loss), str(self.domain), *given])}){seen}")
+
+
+class FirstOrderLearner(Learner):
+    """A learner whose one setting is its step size."""
+
+    _settings = ("step_size",)
+
+    def __init__(
+        self, loss: Loss, domain: Domain | None = None, step_size: float | None = None, *, classes: Any = None
+    ) -> None:
+        super().__init__(loss, domain, classes)
+        self.step_size = positive_or_none(step_size, "step_size")

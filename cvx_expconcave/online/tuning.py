@@ -13,6 +13,7 @@ from cvx_expconcave.online.dense import inner_kernel, outer_kernel
 _BOLDNESS = 2.5
 _PRIOR_ROWS = 0.25  # the smoothing is worth this many rows for each nonzero entry of a row
 _FADE = 0.05  # how fast a column's own entries displace the typical one as its scale
+_WARM_UP = 12  # rows
 _MOST_CURVATURE = 30  # one example counts for at most this multiple of the mean so far
 
 # The rows of `vectors`.
@@ -36,6 +37,12 @@ def damping(slope_at: int, z: float, y: float, derivative: float, reach: float) 
         else:
             fraction *= 0.8
     return fraction
+
+
+@inner_kernel
+def trust(sums: Array) -> float:
+    """A further cut for the first steps, since a few small entries can hide a column's true scale."""
+    return min(sums[_ROWS] / _WARM_UP, 1.0) ** 2
 
 
 @inner_kernel

@@ -105,7 +105,7 @@ def excess_ratios(random, source, repeats=4):
 
 
 def defaults(random):
-    """Radii from 0.5 to 5, 2 to 50 columns, condition 1 or 100, and a true model inside or outside the ball."""
+    """Radii from 0.5 to 5, 2 to 50 columns, condition 1 or 100, and a true model in or out of the ball."""
     cases = list(product(LOSSES, (0.5, 2.0, 5.0), (2, 10, 50), (1.0, 100.0), (0.8, 1.25)))
     logs = np.log([excess_ratios(random, population(random, *case)) for case in cases])
     groups = {"all": [True] * len(cases)}
