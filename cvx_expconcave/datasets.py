@@ -18,6 +18,8 @@ from cvx_expconcave.errors import DataError
 from cvx_expconcave.portfolio.arguments import whole_number
 from cvx_expconcave.portfolio.market import Market
 
+__all__ = ["NAMES", "load", "synthetic"]
+
 SOURCE = "https://raw.githubusercontent.com/OLPS/OLPS/9120783cd59a7966b0f78e2b5668030a4378b8af/Data"
 FOLDER_VARIABLE = "CVX_EXPCONCAVE_DATA"
 CHECKSUMS = {

@@ -59,8 +59,10 @@ def main():
     try:
         markets = {name: datasets.load(name, download=not quick) for name in REFERENCE}
     except (ce.DataError, ImportError) as error:
+        if not quick:
+            sys.exit(str(error))
         print(f"Nothing was checked: {error}")
-        return 0 if quick else 1
+        return
     print(f"{'data':28}{'strategy':18}{'printed':>12}{'ours':>12}")
     agreed = []
     for source, strategy, printed, found in figures(markets):
@@ -68,8 +70,9 @@ def main():
         agreed.append(ours == printed)
         print(f"{source:28}{strategy:18}{printed:>12}{ours:>12}{'' if agreed[-1] else '  differs'}")
     print(f"{sum(agreed)} of {len(agreed)} figures agree to every printed digit")
-    return 0 if all(agreed) else 1
+    if not all(agreed):
+        sys.exit(1)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,5 +1,7 @@
 """The labels of a market's rows: reading them, putting them in order, and counting them by the year."""
 
+import re
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,13 @@ from cvx_expconcave.errors import DataError
 
 TRADING_DAYS = 252.0
 _LEAST_YEAR = 1000  # whole numbers from here on are years or yyyymmdd; smaller ones are row numbers
-_DAY_FIRST_OR_MONTH_FIRST = r"\d{1,2}[-/. ]\w{1,9}[-/. ]\d{2,4}|[A-Za-z]{3,9}[-. ]+\d{1,2},? \d{4}"
+_LEAST_MONTH = 100_001  # shuffled numbers below yyyymm may be rows that were resampled on purpose
+_ISO_DATE = re.compile(r"\d{4}-\d\d")
+# Text that holds a year, or a month beside a number, or three numbers. Its order cannot be taken on trust.
+_ANY_DATE = (
+    r"(?i)(?<!\d)(?:19|20)\d\d(?!\d)|\d\d?[-/. ]\w{1,9}[-/. ]\d\d"
+    r"|(?<![a-z])(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\W*\d"
+)
 _USUAL_PERIODS = {(6, 8): 52.0, (27, 32): 12.0, (88, 93): 4.0, (360, 370): 1.0}  # by their length in days
 
 
@@ -18,17 +26,19 @@ def split_dates(data: Any) -> tuple[Any, Any]:
     """A frame without its one column of dates, and that column; polars frames have no other place for it."""
     if isinstance(data, pd.Series):
         return data.to_frame(), None
-    if not hasattr(data, "columns"):
-        return data, None
-    temporal = [
-        name
-        for name, dtype in zip(data.columns, data.dtypes)
-        if getattr(dtype, "kind", "") == "M" or getattr(dtype, "is_temporal", bool)()
-    ]
+    if isinstance(data, pd.DataFrame):
+        rows = data.head(1).to_numpy(object)
+    else:
+        rows = data.head(1).rows() if hasattr(data, "rows") else []
+    temporal = [name for row in rows for name, cell in zip(data.columns, row) if _is_date(cell)]
     if len(temporal) != 1:
         return data, None
     others = [name for name in data.columns if name != temporal[0]]
     return data[others], pd.Index(data[temporal[0]].to_list(), name=temporal[0])
+
+
+def _is_date(cell: Any) -> bool:
+    return isinstance(cell, date | pd.Period) or (isinstance(cell, str) and bool(_ISO_DATE.match(cell)))
 
 
 def read_dates(labels: Any) -> pd.Index:
@@ -46,10 +56,13 @@ def read_dates(labels: Any) -> pd.Index:
 
 
 def _as_timestamps(index: pd.Index) -> pd.Index:
+    text = index.astype(str)
+    # Summer time changes the offset, and an index can have only one.
+    several_offsets = text.str.extract(r"([-+]\d\d:\d\d)$", expand=False).nunique() > 1
     try:
-        return pd.to_datetime(index, format="ISO8601")
+        return pd.to_datetime(index, format="ISO8601", utc=several_offsets)
     except ValueError:
-        if index.astype(str).str.match(rf"\d{{4}}-\d\d|{_DAY_FIRST_OR_MONTH_FIRST}").any():
+        if text.str.contains(_ANY_DATE).mean() > 0.5:
             raise DataError(
                 f"dates such as {quoted(index[0])} cannot be put in order as they are written; "
                 "convert them with pandas.to_datetime"
@@ -60,7 +73,9 @@ def _as_timestamps(index: pd.Index) -> pd.Index:
 def time_order(dates: pd.Index) -> Any:
     """What indexes the rows from the earliest to the latest. Labels that are not times keep their order."""
     timed = isinstance(dates, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex)
-    numbered = dates.dtype.kind in "iuf" and dates.is_monotonic_decreasing and dates[-1] >= _LEAST_YEAR
+    numbered = dates.dtype.kind in "iuf" and dates.min() >= (
+        _LEAST_YEAR if dates.is_monotonic_decreasing else _LEAST_MONTH
+    )
     return dates.argsort() if (timed or numbered) and not dates.is_monotonic_increasing else slice(None)
 
 
@@ -73,9 +88,8 @@ def yearly_periods(dates: pd.Index) -> float | None:
     days = np.diff(times.values) / np.timedelta64(1, "D")
     usual = float(np.median(days))
     if usual < 5:
-        open_days = (
-            365.0 if (times.day_of_week >= 5).mean() > 0.24 else TRADING_DAYS
-        )  # 2/7 if it never closes
+        weekends = (times.day_of_week >= 5).mean()  # 2/7 if it never closes
+        open_days = 365.0 if weekends > 0.24 else TRADING_DAYS
         return open_days * float(np.median(np.unique(times.normalize().values, return_counts=True)[1]))
     named = (count for (low, high), count in _USUAL_PERIODS.items() if low <= usual <= high)
     return next(named, 365.25 / usual)
@@ -85,6 +99,8 @@ def period_at(dates: pd.Index, when: Any) -> int:
     """The position of a period. An integer is a position; a date stands for the first period from then on."""
     if isinstance(when, int | np.integer):
         return int(when)
+    if dates.dtype.kind in "iuf" and not isinstance(when, float):  # pandas would compare them as text
+        raise DataError(f"the market's periods are numbered, so give a position, not {quoted(when)}")
     try:
         return int(dates.slice_indexer(when).start)
     except (KeyError, TypeError, ValueError):

@@ -2,7 +2,7 @@
 
 A level is not evidence: exchange rates stay near 1, and penny stocks move by half in a day. Memory is.
 A price lies nearer to the price before it than to 1, and a price relative lies nearer to 1.
-Each verdict needs most of the columns that move.
+A verdict needs most of the columns that move, or one that is beyond doubt.
 """
 
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from cvx_expconcave.errors import DataError
 
 _ROWS_JUDGED = 1000
 _LEAST_ROWS = 8
+_LEAST_VALUES = 5
 
 
 class _Memory(NamedTuple):
@@ -52,6 +53,13 @@ def _always_above(values: Array, level: float, rows: int) -> bool:
     return len(values) >= rows and _most(np.fmin.reduce(values, axis=0) > level)
 
 
+def _extremes(values: Array) -> tuple[Array, Array]:
+    """The least and greatest value of each column that has enough different ones to be judged."""
+    recent = np.sort(values[-_ROWS_JUDGED:], axis=0)
+    judged = recent[:, (np.diff(recent, axis=0) > 0).sum(0) + 1 >= _LEAST_VALUES]
+    return judged[0], np.fmax.reduce(judged, axis=0)
+
+
 def _refusal(declared: str, likely: str, evidence: str, remedy: str) -> DataError:
     return DataError(
         f"these {declared} look like {likely}: {evidence}. {remedy}; "
@@ -73,6 +81,14 @@ def check_relatives(relatives: Array) -> None:
     if _always_above(relatives, 3, rows=2):
         evidence = "most assets would more than triple in every period"
         raise _refusal("price relatives", "prices", evidence, "Use Market.from_prices")
+    low, high = _extremes(relatives)
+    if (low > 3).any():
+        evidence = "a column would more than triple in every period"
+        raise _refusal("price relatives", "prices", evidence, "Use Market.from_prices, or drop that column")
+    distance = np.maximum(low - 1, 1 - high)
+    if _most((distance > 0.1) & (distance > 2 * (high - low))):
+        evidence = "most assets would gain or lose nearly the same large share in every period"
+        raise _refusal("price relatives", "prices", evidence, "Use Market.from_prices")
     memory = _memory(relatives)
     walks = memory.wanders & (memory.restlessness < 0.25) & (memory.size > 0.02)
     # Interest wanders too, but it stays above 1 and compounds to little.
@@ -85,6 +101,9 @@ def check_returns(returns: Array, periods_per_year: float | None) -> None:
     if _always_above(returns, 0.5, rows=3) or _always_above(returns, 0.1, rows=50):
         remedy = "Use Market.from_relatives or Market.from_prices"
         raise _refusal("returns", "price relatives or prices", "most assets never fail to soar", remedy)
+    if (_extremes(returns)[0] > 0.75).any():
+        remedy = "Convert that column, or drop it"
+        raise _refusal("returns", "a mix of kinds", "a column gains over 75% in every period", remedy)
     if periods_per_year and len(returns) >= 20:
         recent = returns[-_ROWS_JUDGED:]
         large = max(0.25, 4 / periods_per_year**0.5)  # a volatility of some 600% a year

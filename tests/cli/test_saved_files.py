@@ -106,6 +106,7 @@ def test_price_table(way, tmp_path):
     [
         *("%d/%m/%Y", "%m/%d/%Y", "%m/%d/%y", "%d.%m.%Y", "%d.%m.%y", "%d-%m-%Y", "%Y/%m/%d", "%Y%m%d"),
         *("%d %b %Y", "%d-%b-%y", "%b %d, %Y", "%d %B %Y", "%A, %B %d, %Y"),
+        *("%a, %d %b %Y", "%a %d/%m/%Y", "%d%b%Y", "%d. %m. %Y", "%Y年%m月%d日"),
         *("%Y-%m-%d 00:00:00+09:00", "%Y-%m-%dT16:00:00Z", "%m/%d/%Y 4:00 PM"),
     ],
 )
@@ -169,6 +170,8 @@ def test_prices_with_three_decimals_need_no_option(tmp_path):
             ["--drop", "caseid"],
         ),
         (lambda f: text(f.assign(visit=f.index + 1)), "'visit' looks like a row number", ["--drop", "visit"]),
+        (lambda f: text(f.assign(case=f.index + 1001)), "'case' looks like a row number", ["--drop", "case"]),
+        (lambda f: text(f.assign(case_no=f.index**2)), "'case_no' looks like an ID", ["--drop", "case_no"]),
     ],
 )
 def test_a_doubt_names_the_option_that_settles_it(way, cause, remedy, tmp_path, coefficients):

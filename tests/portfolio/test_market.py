@@ -36,6 +36,7 @@ def test_the_three_kinds_give_one_market_and_lose_no_period():
         lambda dates: dates.date,
         lambda dates: dates.to_period("D"),
         lambda dates: dates.tz_localize("Asia/Tokyo"),
+        lambda dates: pd.date_range("2024-03", periods=len(dates), tz="Europe/London").astype(str),
     ],
 )
 def test_descending_dates_are_sorted_and_repeated_ones_refused(relabel):
@@ -47,10 +48,37 @@ def test_descending_dates_are_sorted_and_repeated_ones_refused(relabel):
         Market.from_prices(prices.iloc[[0, 1, 1, 2]])
 
 
+def test_shuffled_numbers_are_sorted_only_if_they_spell_dates():
+    prices = random_prices(0)
+    shuffled = prices.set_axis(prices.index.strftime("%Y%m%d").astype(int)).sample(frac=1, random_state=0)
+    np.testing.assert_array_equal(
+        Market.from_prices(shuffled).relatives, Market.from_prices(prices).relatives
+    )
+    assert list(Market.from_relatives(relatives(periods=3), dates=[1002, 1000, 1001]).dates) == [
+        1002,
+        1000,
+        1001,
+    ]
+
+
+@pytest.mark.parametrize("spelling", ["%b %Y", "%B %Y", "%b-%y", "%m/%Y", "%d%b%Y", "%a %d/%m/%y"])
+def test_dates_in_other_spellings_never_run_backwards(spelling):
+    months = pd.date_range("2020", periods=12, freq="MS")[::-1].strftime(spelling)
+    with pytest.raises(DataError, match="to_datetime"):
+        Market.from_relatives(relatives(periods=12), dates=months)
+
+
+def test_a_date_is_no_position_in_a_market_without_dates():
+    with pytest.raises(DataError, match="numbered"):
+        Market.from_relatives(relatives())["2020-02-01":]
+
+
 def test_a_column_of_dates_labels_the_rows():
     prices = random_prices(0)
     flat = prices.reset_index(names="day").sample(frac=1, random_state=0)
-    for frame in (flat, pl.from_pandas(flat), pl.from_pandas(flat).cast({"day": pl.Date})):
+    text = flat.astype({"day": str})
+    in_polars = pl.from_pandas(flat), pl.from_pandas(flat).cast({"day": pl.Date}), pl.from_pandas(text)
+    for frame in (flat, text, flat.assign(day=flat.day.dt.date), *in_polars):
         market = Market.from_prices(frame)
         np.testing.assert_array_equal(market.relatives, Market.from_prices(prices).relatives)
         assert list(market.dates) == list(prices.index[1:])
@@ -75,6 +103,9 @@ def test_periods_a_year_come_from_the_dates(frequency, count):
         (Market.from_relatives, relatives(0.02, 60).cumprod(0), "from_prices"),
         (Market.from_relatives, 0.05 * relatives(0.1).cumprod(0), "from_prices"),
         (Market.from_relatives, [[100, 50], [101, 49]], "from_prices"),
+        (Market.from_relatives, relatives(periods=8).cumprod(0) * [0.7, 1.3, 1.6, 2], "from_prices"),
+        (Market.from_relatives, relatives() * [1, 1, 1, 100], "drop that column"),
+        (Market.from_returns, relatives() - [1, 1, 1, 0], "mix of kinds"),
         (Market.from_returns, relatives(), "from_relatives"),
         (Market.from_returns, 30 * relatives().cumprod(0), "from_prices"),
         (Market.from_returns, 100 * (relatives() - 1), "100"),

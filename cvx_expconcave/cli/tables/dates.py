@@ -17,8 +17,8 @@ _NAME = re.compile(
     r"(.*[\W_])?(date|datetime|timestamp|time|day|week|month|year|period|datum|fecha|data|dt)s?|t",
     re.IGNORECASE,
 )
-_TIME = r"^(?:[A-Za-z]{3,6}day,? )?(.*?)(?:(?:T|,?\s+)(\d\d?:\d\d.*))?$"
-_NAMED_MONTHS = ("%d %b %Y", "%b %d %Y", "%Y %b %d", "%b %Y", "%d %b %y", "%b %d %y", "%b %y")
+_TIME = r"^(?i:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(.*?)(?:(?:T|,?\s+)(\d\d?:\d\d.*))?$"
+_NAMED_MONTHS = ("%d %b %Y", "%b %d %Y", "%Y %b %d", "%b %Y", "%d%b%Y", "%d %b %y", "%b %d %y", "%b %y")
 _FORMATS = (
     "%Y-%m-%d",
     "%Y/%m/%d",
@@ -28,6 +28,8 @@ _FORMATS = (
     "%m/%Y",
     "%d.%m.%Y",
     "%d.%m.%y",
+    "%d. %m. %Y",
+    "%Y年%m月%d日",
     *(
         f"{first}{s}{second}{s}{year}"
         for year in ("%Y", "%y")

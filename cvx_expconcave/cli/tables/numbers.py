@@ -21,6 +21,9 @@ _IDENTIFIER = re.compile(
     r"|.*[a-z]I[Dd]"
 )
 
+# These may name a quantity too, so they count only where no value repeats.
+_SERIAL = re.compile(r"(?i:.*[\W_](no|nr|num|number|key|code)\.?|key|serial)|.*[a-z](No|Number|Key)")
+
 
 def read_numbers(sheet: Sheet, names: Sequence[str], advice: str) -> Array:
     """The columns as a matrix, with NaN for missing values. `advice` says what to do with a text column."""
@@ -151,12 +154,12 @@ def why_identifier(sheet: Sheet, name: str, values: Array) -> str | None:
         return "has no name"
     if not is_whole(values):
         return None
-    if _IDENTIFIER.fullmatch(name):
+    if _IDENTIFIER.fullmatch(name) or (_SERIAL.fullmatch(name) and len(np.unique(values)) == len(values)):
         return "looks like an ID"
     if len(values) >= _ROW_NUMBERS_FROM and len(sheet.columns) > 2:
         counts = (np.diff(np.sort(values)) == 1).all()
         if name == next(iter(sheet.columns)) and (counts or is_monotonic(values)):
             return "looks like a row number or a date"
-        if counts and values.min() in (0, 1):
+        if counts and values.min() % 1000 in (0, 1):
             return "looks like a row number"
     return None
