@@ -53,6 +53,10 @@ class ExponentialWeights(Learner):
 
     _settings = ("alpha", "samples")
     _needs_derivatives = False
+    alpha: float
+    samples: int | None
+    seed: int
+    _points: Any
 
     def __init__(
         self,

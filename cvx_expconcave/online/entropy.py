@@ -58,7 +58,9 @@ class ExponentiatedGradient(FirstOrderLearner):
         callbacks = Callbacks()
         general = callbacks.address(lambda *_: _project_on_region(state, region))
         polytope = isinstance(region, PolytopeRegion)
-        geometry = (region if polytope else PolytopeRegion([], region.size, region.size)).geometry
+        geometry = (
+            region if isinstance(region, PolytopeRegion) else PolytopeRegion([], region.size, region.size)
+        ).geometry
         done = _take_steps(
             self.step_size or np.nan, state.point, state.spread, geometry, polytope,
             callbacks.derivatives(self.loss)[0], general, X, y, played, record,

@@ -236,6 +236,7 @@ class Learner(ABC):
                 progress.advance(len(some))
         losses = self._losses(stream.steps, record[PREDICTION], targets, done, table.row_labels)
         self._keep(stream, state, played, float(losses.sum()))
+        z, steps, errors, weights, retuned = record
         return Run(
             copy(self),
             rows,
@@ -243,8 +244,11 @@ class Learner(ABC):
             table.row_labels,
             played,
             losses,
-            *record[:RETUNED],
-            record[RETUNED] == 1,
+            z,
+            steps,
+            errors,
+            weights,
+            retuned == 1,
         )
 
     def update(self, x: Any, y: Any = None) -> Array:
