@@ -13,7 +13,7 @@ from cvx_expconcave.arrays import Array
 from cvx_expconcave.errors import DataError
 
 _ROWS_JUDGED = 1000
-_LEAST_ROWS = 8
+_LEAST_ROWS = 7
 _LEAST_VALUES = 5
 
 

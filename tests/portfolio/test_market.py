@@ -97,6 +97,7 @@ def test_periods_a_year_come_from_the_dates(frequency, count):
     [
         (Market.from_prices, relatives(), "from_relatives"),
         (Market.from_prices, relatives(0.1, 30), "from_relatives"),
+        (Market.from_prices, relatives(0.02, 8, 10), "from_relatives"),
         (Market.from_prices, relatives() - 1, "from_returns"),
         (Market.from_relatives, relatives() - 1, "from_returns"),
         (Market.from_relatives, relatives().cumprod(0), "from_prices"),
