@@ -13,6 +13,7 @@ from cvx_expconcave.arrays import Array, Matrix, row_dots
 from cvx_expconcave.auditor.gradients import Gram, LocalNorm, tangent
 from cvx_expconcave.auditor.optimality import Optimality
 from cvx_expconcave.auditor.span import Span
+from cvx_expconcave.auditor.stationarity import Stationarity
 from cvx_expconcave.auditor.swapped import Screen, Screened
 from cvx_expconcave.auditor.tally import Tally, around, tally
 from cvx_expconcave.constants.hull import FoldBlock
@@ -63,23 +64,28 @@ class FoldJudge:
     stride: int  # between the rows whose sides are kept
     curved: Curved | None
     optimality: Optimality | None  # only for folds that the caller supplied
+    stationarity: Stationarity | None  # likewise
 
     def __call__(self, block: FoldBlock) -> Findings:
         _, y, weight, position = block.rows
         pad = np.where(block.regular, block.errors * block.lengths, 0.0)
         fit = tangent(self.loss, block.fitted, y, weight, self.error * block.lengths)
         fold = tangent(self.loss, block.held_out, y, weight, pad)
+        change, reach = block.held_out - block.fitted, (block.errors + self.error) * block.lengths
+        u, back = fit.rise(change, reach), fold.rise(change, reach)
         stability = around(fold.value - fit.value, fold.value_doubt + fit.value_doubt)
+        # A tiny Δᵢ is lost in the rounding of the two losses, but it lies between their tangents' rises.
+        stability = np.fmin(np.fmax(stability, u[0]), back[2])
         precise = block.errors + self.error <= 16 * max(ACCEPTED * self.size, NEGLIGIBLE)
         sides = {"lemma5_nonnegative": (np.zeros_like(stability), stability)}
         sums, screened = {"stability": stability.sum(axis=1)}, None
         kept = slice(None) if block.regular.all() else np.flatnonzero(block.regular)
         sample = np.flatnonzero(position[kept] % self.stride == 0)
-        change, reach = block.held_out - block.fitted, (block.errors + self.error) * block.lengths
-        u = around(fit.slope * change, np.abs(fit.slope) * reach + fit.slope_doubt * (np.abs(change) + reach))
         if self.optimality is not None:
             sides["fold_feasibility"] = self.optimality.outside(block), around(block.errors)
             sides["fold_optimality"] = self.optimality.bend(block, block.errors + self.error), u
+        if self.stationarity is not None:
+            sides["fold_stationarity"] = self.stationarity.sides(block)
         if self.curved is not None:
             X = self.span.of(block.rows.X)
             more_sides, more_sums = self._curved(self.curved, block, X, fit.steepness, u, stability)

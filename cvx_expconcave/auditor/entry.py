@@ -38,7 +38,7 @@ def audit(
             domain where they are finite there.
         form: "corrected", or "printed" for the statements as published, some of which are false.
         folds: The result of `fit.leave_one_out()`, if it is at hand. Its points and error bounds are read,
-            and two more checks test that they are minimisers.
+            and three more checks test that they are minimisers.
         sigma: A σ to use in place of the derived one. One that is too large is reported as a violation.
         distribution: For a run, the `studies.Distribution` of its rows, which the statements about risk need.
         confidence: For a run, the probability with which its probabilistic statements are to hold.
@@ -63,7 +63,10 @@ def audit(
     from cvx_expconcave.online import Run
 
     if not isinstance(subject, Run):
-        raise DataError(f"expected a Fit, a fitted estimator or an online Run, not {type(fit).__name__}")
+        raise DataError(
+            f"expected a Fit, a fitted estimator or an online Run, not {type(fit).__name__}; "
+            "solve or fit it first, and of a Pipeline pass the last step"
+        )
     if folds is not None or sigma is not None or constants == "observed":
         raise DataError('folds, sigma and constants="observed" are for fits, not for online runs')
     from cvx_expconcave.auditor.online import audit_run

@@ -12,6 +12,7 @@ from cvx_expconcave.auditor.optimality import Optimality
 from cvx_expconcave.auditor.report import Check, Report
 from cvx_expconcave.auditor.searches import probe_moves, search_lemma7, search_local_convexity
 from cvx_expconcave.auditor.span import Span
+from cvx_expconcave.auditor.stationarity import stationarity
 from cvx_expconcave.auditor.swapped import Screen, judge_suspects
 from cvx_expconcave.auditor.tally import around, tally
 from cvx_expconcave.constants.hull import Hull, fold_hull, over_folds
@@ -43,6 +44,7 @@ STATEMENTS = {
 _OF_SUPPLIED_FOLDS = {
     "fold_feasibility": "the distance of ŵᵢ from the domain ≤ its error bound",
     "fold_optimality": "Σⱼ≠ᵢcⱼ(xⱼ·δ)² + λ‖δ‖² ≤ uᵢ, for δ = ŵᵢ − ŵ and cⱼ the least curvature of fⱼ",
+    "fold_stationarity": "n∇F̂ᵢ(ŵᵢ)·(ŵᵢ − p) ≤ 0 up to the spread in curvature, for p the Newton step from ŵ",
 }
 _AS_PRINTED = {
     "eq9": "‖ŵᵢ − ŵ‖_Hᵢ ≤ (2/σ)√qᵢ",
@@ -91,8 +93,13 @@ def _run_checks(
         curved = _curvature(objective, span, survey.constants, hull, error, printed, sigma)
 
     optimality = None if supplied is None else Optimality(objective, span, region, hull)
+    stationary = None if supplied is None else stationarity(fit, span, hull)
+    if isinstance(stationary, str):
+        premises["fold_stationarity"], stationary = stationary, None
     stride = -(-objective.rows.count // _ROWS_KEPT)
-    judge = FoldJudge(objective.loss, objective.ridge, span, norm(center), error, stride, curved, optimality)
+    judge = FoldJudge(
+        objective.loss, objective.ridge, span, norm(center), error, stride, curved, optimality, stationary
+    )
     tallies, sums, precise, screened = over_folds(objective, folds, judge, Findings.merge)
     if curved and screened and "lemma5_value" not in premises:
         tallies["lemma5_value"] = judge_suspects(objective, span, hull.center, curved.valid.sigma, screened)

@@ -27,6 +27,10 @@ class Tangent(NamedTuple):
         """The enclosure of |slope|."""
         return np.maximum(around(np.abs(self.slope), self.slope_doubt), 0)
 
+    def rise(self, run: Array, doubt: Array) -> Array:
+        """The enclosure of slope × run."""
+        return around(self.slope * run, np.abs(self.slope) * doubt + self.slope_doubt * (np.abs(run) + doubt))
+
 
 def slopes(loss: Loss, z: Array, y: Array, pad: Array | float) -> tuple[Array, Array]:
     """φ′ and its doubt, for predictions within `pad` of z."""

@@ -13,9 +13,27 @@ from cvx_expconcave.constants.hull import FoldBlock, Hull
 from cvx_expconcave.data.rows import Block
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Region
-from cvx_expconcave.losses import CustomLoss
+from cvx_expconcave.losses import CustomLoss, Loss
 from cvx_expconcave.losses.intervals import least
 from cvx_expconcave.objective import Objective
+
+
+def curvature_range(loss: Loss, hull: Hull, block: Block) -> tuple[Array, Array]:
+    """The least and the largest sⱼφ″ of each row over the hull."""
+    y, weight = block.y, block.weight
+    if loss.quadratic:
+        return weight, weight
+    if not loss.smooth:
+        return np.zeros_like(weight), np.full_like(weight, np.inf)
+    with np.errstate(all="ignore"):
+        low, high = hull.range(block.X)
+        if isinstance(loss, CustomLoss):  # its curvature need not be monotone
+            bottom = least(lambda z: loss.curvature(z, y[:, None]), low, high)[0] * (1 - loss.margin)
+            top = -least(lambda z: -loss.curvature(z, y[:, None]), low, high)[0] * (1 + loss.margin)
+        else:
+            bottom, top = loss.curvature_range(low, high, y)
+        known = np.isfinite(high - low)
+        return weight * np.where(known & (bottom > 0), bottom, 0), weight * np.where(known, top, np.inf)
 
 
 class Optimality:
@@ -30,24 +48,14 @@ class Optimality:
             4 * objective.rows.width * objective.summation_noise,
         )
         self.span, self.ridge = span, objective.ridge
-        self.matrix = objective.rows.reduce(lambda block: span.gram(block, self._least(block)))
-
-    def _least(self, block: Block) -> Array:
-        loss, y = self.loss, block.y
-        if loss.quadratic or not loss.smooth:
-            return block.weight * loss.quadratic
-        with np.errstate(all="ignore"):
-            low, high = self.hull.range(block.X)
-            if isinstance(loss, CustomLoss):  # its curvature need not be monotone
-                bends = least(lambda z: loss.curvature(z, y[:, None]), low, high)[0] * (1 - loss.margin)
-            else:
-                bends = loss.curvature_range(low, high, y)[0]
-        return block.weight * np.where(np.isfinite(high - low) & (bends > 0), bends, 0.0)
+        self.matrix = objective.rows.reduce(
+            lambda block: span.gram(block, curvature_range(self.loss, hull, block)[0])
+        )
 
     def bend(self, block: FoldBlock, errors: Array) -> Array:
         """The enclosure of each fold's left side."""
         moves, diagonal = self.span.of(block.moves), self.matrix.diagonal()
-        own = self._least(block.rows) * (block.held_out - block.fitted) ** 2
+        own = curvature_range(self.loss, self.hull, block.rows)[0] * (block.held_out - block.fitted) ** 2
         squared = around(
             row_dots(moves @ self.matrix, moves) - own + np.square(block.moves) @ self.ridge,
             self.rounding * (np.square(moves) @ diagonal),

@@ -32,13 +32,17 @@ def farthest(program: ConeProgram, directions: Array) -> Array:
     A, count = program.A.tocsr(), len(program.c)
     flat, transposed = sparse.csc_array((count, count)), A.T.tocsr()
     bounds = np.zeros(len(directions))
+    # The solver's tolerances are absolute, so a tiny set is enlarged. Cones are closed under scaling.
+    binds = (abs(A) @ np.ones(count) > 0) | (np.arange(len(program.b)) >= program.cones.linear)
+    size = min(float(np.abs(program.b[binds]).max(initial=0.0)), 1.0) or 1.0
+    b = np.where(binds, program.b / size, program.b)
     for k in np.flatnonzero(directions.any(axis=1)):
         length = norm(directions[k])
         unit = np.pad(directions[k] / length, (0, count - directions.shape[1]))
-        status, x, _, dual = SOLVERS["CLARABEL"](flat, -unit, A, program.b, program.cones)
+        status, x, _, dual = SOLVERS["CLARABEL"](flat, -unit, A, b, program.cones)
         residual = norm(transposed @ dual - unit)
         solved = status == "solved" and residual < 1e-7
-        bounds[k] = length * (program.b @ dual + 4 * residual * norm(x)) if solved else np.inf
+        bounds[k] = length * size * (b @ dual + 4 * residual * norm(x)) if solved else np.inf
     return bounds
 
 

@@ -89,6 +89,13 @@ def corrupted(folds, random):
     return dataclasses.replace(folds, points=points)
 
 
+def stopped_short(folds):
+    """The folds with the farthest one moved halfway back to the fit."""
+    points, farthest = folds.points.copy(), folds.shifts.argmax()
+    points[farthest] = (points[farthest] + folds.center) / 2
+    return dataclasses.replace(folds, points=points)
+
+
 def campaign(seeds):
     """Counts of what happened, and a line for each corrected check that did not hold."""
     counts, lines = Counter(), []
@@ -105,6 +112,9 @@ def campaign(seeds):
         counts["folds corrupted"] += 1
         bad = corrupted(folds, np.random.default_rng(seed))
         counts["folds corrupted, and caught"] += not ce.audit(fit, folds=bad).ok
+        if report["fold_stationarity"].verdict == "holds" and folds.shifts.max() > 1e-6:
+            counts["folds stopped short"] += 1
+            counts["folds stopped short, and caught"] += not ce.audit(fit, folds=stopped_short(folds)).ok
         # The σ of a custom loss is safe, but not the largest; nor is there a largest if no fold moves.
         if (
             fit.problem.loss in LOSSES

@@ -201,3 +201,11 @@ def test_the_hull_of_many_folds_encloses_every_prediction():
     assert hull.metric is not None
     assert (low <= every.min(axis=0)).all() and (high >= every.max(axis=0)).all()
     assert np.median((high - low) / np.ptp(every, axis=0)) < 1.5
+
+
+def test_the_constants_of_a_tiny_conic_domain_are_exact():
+    X = np.random.default_rng(0).normal(size=(6, 4))
+    domain = ce.Constraints(lambda w: [cp.norm(2 * w) <= 2e-9])
+    constants = ce.ERM(ce.Squared(), X, np.zeros(6), domain=domain).constants()
+    assert constants.exact
+    assert constants.alpha == pytest.approx(1e18 / np.square(X).sum(axis=1).max(), rel=1e-6)

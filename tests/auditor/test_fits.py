@@ -157,11 +157,30 @@ def test_a_corrupted_fold_is_caught_and_named(loss, domain):
     fit = ce.ERM(loss, *sample(loss, 80), domain=domain).solve()
     folds = fit.leave_one_out()
     assert ce.audit(fit, folds=folds).ok
-    for wrong in (folds.points[7] + 0.3, 2 * fit.w - folds.points[7], 3 * folds.points[7] - 2 * fit.w):
+    move = folds.points[7] - fit.w
+    for wrong in (folds.points[7] + 0.3, *(fit.w + factor * move for factor in (-1, 0, 0.5, 3))):
         points = folds.points.copy()
         points[7] = wrong
         report = ce.audit(fit, folds=dataclasses.replace(folds, points=points))
         assert 7 in {report[name].row for name in having(report, "violated")}
+
+
+@pytest.mark.parametrize("loss", [ce.Squared(), ce.Logistic()], ids=repr)
+def test_a_fold_that_stops_just_short_is_caught_among_many(loss):
+    fit = ce.ERM(loss, *sample(loss, 20_000), domain=ce.NonNegative()).solve()
+    folds = fit.leave_one_out()
+    assert ce.audit(fit, folds=folds)["fold_stationarity"].verdict == "holds"
+    points, row = folds.points.copy(), folds.shifts.argmax()
+    points[row] = fit.w + 0.95 * (points[row] - fit.w)
+    check = ce.audit(fit, folds=dataclasses.replace(folds, points=points))["fold_stationarity"]
+    assert (check.verdict, check.row) == ("violated", row)
+
+
+@pytest.mark.parametrize("loss", [ce.Squared(), ce.Logistic(), ce.SquaredHinge()], ids=repr)
+def test_columns_in_tiny_units_leave_nothing_undecided(loss):
+    X, y = sample(loss)
+    report = ce.audit(ce.ERM(loss, 1e-7 * X, y).solve())
+    assert {check.verdict for check in report.checks} == {"holds"}
 
 
 def test_an_overstated_sigma_is_caught_with_a_witness():
