@@ -57,12 +57,10 @@ class ExponentiatedGradient(FirstOrderLearner):
     def _advance(self, state: State, region: Region, X: Array, y: Array, played: Array, record: Array) -> int:
         callbacks = Callbacks()
         general = callbacks.address(lambda *_: _project_on_region(state, region))
-        polytope = isinstance(region, PolytopeRegion)
-        geometry = (
-            region if isinstance(region, PolytopeRegion) else PolytopeRegion([], region.size, region.size)
-        ).geometry
+        size = region.size
+        polytope = region if isinstance(region, PolytopeRegion) else PolytopeRegion([], size, size)
         done = _take_steps(
-            self.step_size or np.nan, state.point, state.spread, geometry, polytope,
+            self.step_size or np.nan, state.point, state.spread, polytope.geometry, polytope is region,
             callbacks.derivatives(self.loss)[0], general, X, y, played, record,
         )  # fmt: skip
         callbacks.check()

@@ -66,8 +66,8 @@ def take_steps(
                 leverage = tuning.rough_leverage(matrix, x)
                 reach = step_size * leverage / (1 + (0.0 if rule.by_slope else weight) * leverage)
                 fraction = tuning.damping(slope_at, z, y[t], derivative, reach)
-                if fraction < 1 and rule.adapts_smoothing:
-                    fraction *= tuning.trust(sums)
+                if rule.adapts_smoothing:
+                    fraction *= tuning.trust(sums, fraction)
                 end = z - fraction * reach * derivative
                 if rule.taylor:  # a model too flat to hold its own step gets more curvature
                     weight = weight / fraction + (1 / fraction - 1) / leverage

@@ -40,9 +40,9 @@ def damping(slope_at: int, z: float, y: float, derivative: float, reach: float) 
 
 
 @inner_kernel
-def trust(sums: Array) -> float:
-    """A further cut for the first steps, since a few small entries can hide a column's true scale."""
-    return min(sums[_ROWS] / _WARM_UP, 1.0) ** 2
+def trust(sums: Array, fraction: float) -> float:
+    """A further cut for early steps that far overshot: a few small entries can hide a column's scale."""
+    return min(sums[_ROWS] / _WARM_UP, 1.0) ** 2 if fraction < 0.15 else 1.0
 
 
 @inner_kernel

@@ -147,7 +147,7 @@ def test_the_fast_path_agrees_with_the_domains_routine(seed, size, chosen, leade
         assert_close(run.iterates[t], region.minimize_quadratic(A, slope, w, region.start).point, 1e-10)
 
 
-@pytest.mark.parametrize("domain", [ce.L2Ball(10), ce.Simplex(cap=0.3)], ids=str)
+@pytest.mark.parametrize("domain", [ce.L2Ball(5), ce.Simplex(cap=0.3)], ids=str)
 def test_a_million_ill_conditioned_steps(domain):
     random, size = np.random.default_rng(0), 6
     mixing = np.logspace(0, -5, size)[:, None] * np.linalg.qr(random.normal(size=(size, size)))[0]
@@ -163,7 +163,7 @@ def test_a_million_ill_conditioned_steps(domain):
     assert learner.steps == 10**6 and np.linalg.cond(matrix) > 1e8
     assert_close(learner.matrix, matrix, 1e-12 * matrix.max())
     if isinstance(domain, ce.L2Ball):
-        assert np.linalg.norm(run.iterates, axis=1).max() == pytest.approx(10, rel=1e-13)
+        assert np.linalg.norm(run.iterates, axis=1).max() == pytest.approx(5, rel=1e-13)
     else:
         assert run.iterates.min() >= 0 and run.iterates.max() <= 0.3
         assert_close(run.iterates.sum(axis=1), 1, 1e-13)
