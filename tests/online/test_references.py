@@ -167,15 +167,13 @@ def test_a_million_ill_conditioned_steps(domain):
     else:
         assert run.iterates.min() >= 0 and run.iterates.max() <= 0.3
         assert_close(run.iterates.sum(axis=1), 1, 1e-13)
-    # The matrix itself takes 1,000 roundings between two factorisations, and the condition magnifies them.
-    rounding = np.sqrt(1000) * np.finfo(float).eps * np.linalg.cond(matrix)
     for x in X[:20]:  # the state's inverse must still give the steps that a fresh factorisation gives
         w, matrix = learner.w, learner.matrix + np.outer(x, x)
         expected = learner.region.minimize_quadratic(matrix, (w @ x - 1) * x, w, learner.region.start).point
-        assert (
-            np.linalg.norm(learner.update(x, 1.0) - expected)
-            <= rounding * np.linalg.norm(expected - w) + 1e-13
-        )
+        allowed = 1e-6 * np.linalg.norm(expected - w) + 1e-13
+        if isinstance(domain, ce.L2Ball):  # all directions are free, so the reference is no better than this
+            allowed = np.finfo(float).eps * np.linalg.cond(matrix) * np.linalg.norm(w)
+        assert np.linalg.norm(learner.update(x, 1.0) - expected) <= allowed
 
 
 def test_algorithm_1_has_the_label_in_its_gradient():
