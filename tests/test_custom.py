@@ -129,3 +129,18 @@ def test_an_overstated_modulus_is_caught():
     regularizer = ce.Regularizer(lambda w: cp.sum_squares(w[:3]), modulus=2)
     with pytest.raises(ce.DataError, match="modulus is overstated"):
         ce.ERM(ce.Squared(), *sample("squared"), regularizer=regularizer).solve()
+
+
+@pytest.mark.parametrize(
+    ("domain", "scales"), [(ce.L1Ball(1), 1e-7), (ce.L2Ball(1e-8), np.array([1e-4, 1e-2, 1e3, 1e6]))], ids=str
+)
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_domain_far_smaller_than_the_data_suggests(loss, domain, scales):
+    X, y = sample(loss, 40)
+    exact, fit = (
+        ce.ERM(form, X * scales, y, domain=domain, regularizer=ce.Ridge(1e-3)).solve()
+        for form in (LOSSES[loss][0], ce.CustomLoss(LOSSES[loss][1]))
+    )
+    assert np.linalg.norm(fit.w - exact.w) <= min(
+        fit.error_bound + exact.error_bound, 1e-6 * np.linalg.norm(exact.w)
+    )

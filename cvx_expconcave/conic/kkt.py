@@ -58,6 +58,7 @@ class Kkt:
         origin: Array | None = None,
         hessian: Array | None = None,
         gradient: Array | float = 0.0,
+        least_auxiliary: float = 0.0,
     ) -> None:
         from scipy import sparse
 
@@ -67,7 +68,7 @@ class Kkt:
         self.dense = rows + self.count <= _DENSE_UP_TO
         weights, others = np.split(np.abs(self.origin), [program.size])
         reach = max((weights / units).max(), np.abs(gradient * units).max()) or np.inf
-        row, column = equilibrate(program, units, others / reach)
+        row, column = equilibrate(program, units, np.maximum(others / reach, least_auxiliary))
 
         def scaled(matrix: Matrix, left: Array, right: Array) -> Matrix:
             if self.dense:

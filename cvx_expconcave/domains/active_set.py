@@ -399,7 +399,9 @@ def _walk(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
                 work[3, j] += rounding * np.sqrt(H[j, j])
         if blocker >= 0:
             _hold(geometry, face, blocker, True, 0.0)
-        if blocker >= 0 and blocker == released:  # its multiplier was rounding: do not try it again
+        if (
+            blocker >= 0 and blocker == released and not moved
+        ):  # its multiplier was rounding: do not try it again
             barred[blocker] = True
         elif moved and released >= 0:
             for k in range(len(barred)):

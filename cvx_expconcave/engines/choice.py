@@ -116,4 +116,9 @@ def _first_of(first: Callable[[], Solution], second: Callable[[], Solution]) -> 
 
 
 def _any_solver(objective: Objective, region: Region) -> Solution:
-    return _first_of(*(partial(conic.minimize, objective, region, solver) for solver in ("CLARABEL", "SCS")))
+    try:
+        return conic.minimize(objective, region, "CLARABEL")
+    except ConvergenceError as error:
+        with suppress(ConvergenceError):
+            return conic.minimize(objective, region, "SCS")
+        raise ConvergenceError(f"{error} (SCS did no better)") from None

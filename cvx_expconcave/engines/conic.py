@@ -10,7 +10,7 @@ from cvx_expconcave.conic.program import compile_program
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.engines import newton
 from cvx_expconcave.engines.existence import require_minimizer
-from cvx_expconcave.engines.solution import Solution, acceptable
+from cvx_expconcave.engines.solution import ACCEPTED, Solution, acceptable
 from cvx_expconcave.errors import ConvergenceError, DataError, InfeasibleDomainError, NoMinimizerError
 from cvx_expconcave.objective import Objective
 
@@ -26,30 +26,46 @@ def minimize(objective: Objective, region: Region, solver: str) -> Solution:
             f"of {objective.rows.count:,}; a loss with derivatives runs on the Newton engine at any size"
         )
     failure = ConvergenceError(f"{solver} found no answer that could be certified")
-    for kkt in _rescalings(objective):
+    statuses, found = set(), []
+    for kkt in _rescalings(objective, region):
         status, state = kkt.guess(solver)
-        if status != "solved" and not objective.loss.smooth:
-            if status == "unbounded":
-                raise NoMinimizerError("the loss falls without end; use a positive Ridge or a bounded domain")
-            raise InfeasibleDomainError("the loss is infinite at every point of the domain")
+        statuses.add(status)
         if status == "solved" and np.isfinite(state).all():
             try:
                 with np.errstate(all="ignore"):
                     check = _check_smooth if objective.loss.smooth else _check_expression
-                    return check(objective, region, kkt, state)._replace(engine="conic")
+                    found.append(check(objective, region, kkt, state)._replace(engine="conic"))
             except ConvergenceError as error:
                 failure = ConvergenceError(f"the answer of {solver} could not be certified: {error}")
+        if found and not ACCEPTED * norm(found[-1].point) < found[-1].error_bound < np.inf:
+            return found[-1]
+    if found:  # w is 0, or so near it that no relative accuracy is possible
+        return min(found, key=lambda solution: solution.error_bound)
     require_minimizer(objective, region)
+    if not objective.loss.smooth and statuses == {"unbounded"} and not objective.ridge.all():
+        raise NoMinimizerError("the loss falls without end; use a positive Ridge or a bounded domain")
+    if statuses == {"infeasible"} and not _finite_at(objective, region.start.point):
+        raise InfeasibleDomainError("the loss is infinite at every point of the domain")
     raise failure
 
 
-def _rescalings(objective: Objective) -> Iterator[Kkt]:
-    """First in units that give each column the same effect on the predictions, then in one common unit."""
+def _finite_at(objective: Objective, point: Array) -> bool:
+    values = objective.loss.value
+    return objective.rows.reduce(lambda block: bool(np.isfinite(values(block.X @ point, block.y)).all()), min)
+
+
+def _rescalings(objective: Objective, region: Region) -> Iterator[Kkt]:
+    """In units that give each column the same effect, then cut to the domain's size, then all alike."""
     model = objective.model()
     program = compile_program(model.variables, model.total, model.constraints)
     sizes = np.sqrt((objective.rows.column_norms**2 + objective.ridge) / objective.rows.count)
     units = 1 / np.where(sizes > 0, sizes, 1.0)
     yield Kkt(program, units)
+    extent = max(np.abs(region.nearest(side * units).point[: region.width]).max() for side in (1, -1))
+    if 0 < extent < units[: region.width].max() / 10:
+        cut = np.append(np.minimum(units[: region.width], extent), units[region.width :])
+        yield Kkt(program, cut, least_auxiliary=1.0)  # tiny predictions do not make the losses tiny
+        yield Kkt(program, cut)
     yield Kkt(program, np.full(len(units), np.median(units)))
 
 
