@@ -49,10 +49,14 @@ def main() -> None:
     print(f"Seed {arguments.seed}, {machine}")
     results = []
     for group in arguments.groups or GROUPS:
-        print(f"\n### {group}\n\n{HEADER}")
+        print(f"\n### {group}")
+        in_table = False
         for result in importlib.import_module(f"bench_{group}").comparisons(
             np.random.default_rng(arguments.seed)
         ):
+            if isinstance(result, Comparison) and not in_table:
+                print(f"\n{HEADER}")
+            in_table = isinstance(result, Comparison)
             print(row(result) if isinstance(result, Comparison) else f"\n{result}", flush=True)
             results += [dataclasses.asdict(result)] if isinstance(result, Comparison) else []
     if arguments.json:

@@ -103,7 +103,7 @@ class Hessian:
 
     def _row_inverse(self, free: Array, shift: float) -> Inverse:
         """Woodbury's identity. It needs a ridge on the intercept too, which costs one more iteration."""
-        from scipy.linalg import cho_factor, cho_solve
+        from scipy.linalg.blas import dtrsv  # unthreaded, so it does not wake scipy's own thread pool
 
         X = self.objective.rows.take(slice(None)).X
         if self._gram is None or (self._gram[0] != free).any():
@@ -115,10 +115,10 @@ class Hessian:
         inner = roots[:, None] * (self._gram[1] + (give[-1] - 1)) * roots
         shift = max(shift, _LEAST_SHIFT * inner.trace())
         inner.flat[:: len(inner) + 1] += shift
-        factor = cho_factor(inner.T, overwrite_a=True, check_finite=False)
+        factor = np.linalg.cholesky(inner).T
 
         def inverse(residual: Array) -> Array:
-            pulls = roots * cho_solve(factor, roots * (X @ (give * residual)), check_finite=False)
+            pulls = roots * dtrsv(factor, dtrsv(factor, roots * (X @ (give * residual)), trans=1))
             return (residual - pulls @ X) * give * free / shift
 
         return inverse

@@ -40,20 +40,16 @@ class RowSpace:
     @np.errstate(all="ignore")
     def lift(self, points: Array, error_bounds: Array) -> tuple[Array, Array]:
         """Minimisers of the small problem or its folds, as the wide one's. A NaN bound means too rough."""
-        from scipy.linalg import solve_triangular
-
         objective, count = self.objective, len(self.factor)
         design, y, weight, _ = objective.rows.take(slice(None))
         small = points[:, :count]
-        alphas = solve_triangular(self.factor, small.T, trans="T", lower=True).T
+        alphas = np.linalg.solve(self.factor.T, small.T).T
         lifted = np.empty((len(points), self.X.shape[1] + objective.intercept))
         lifted[:, : self.X.shape[1]], lifted[:, self.X.shape[1] :] = alphas @ self.X, points[:, count:]
 
         # The lift solves the wide problem exactly if each prediction is offset by at most `offsets`.
         padded, lengths = np.sqrt(2 * self.padding), row_norms(self.factor)
-        hidden = (
-            row_norms(alphas * padded) + 2 * error_bounds
-        )  # the part of the weights that the padding holds
+        hidden = row_norms(alphas * padded) + 2 * error_bounds  # the weight that the padding holds
         stretch = (hidden / self.radius) ** 2  # which the ball lacks
         z = points @ design.T
         offsets = np.outer(hidden, padded) + np.outer(stretch * row_norms(small), lengths)
