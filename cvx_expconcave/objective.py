@@ -25,7 +25,7 @@ class Evaluation(NamedTuple):
     gradient: Array
     gradient_tail: Array  # what an exact gradient lost when it was rounded
     gradient_noise: Array  # bounds the error of the gradient with its tail
-    room: float  # the least √sᵢ · `Loss.room`, if an anchor was given
+    room: float  # the least √sᵢ · `Loss.room`; NaN if that needs an anchor and none was given
 
 
 class Curvature(NamedTuple):
@@ -93,6 +93,7 @@ class Objective:
                 return sums, transposed_product(X, pulls) if exact else pulls @ X, float(room)
 
         (value, size, squared_slopes), gradient, room = self.rows.reduce(summarise, _combine)
+        room = room if watched or loss.quadratic else np.nan
         norms, pull = self.rows.column_norms, self.ridge * point
         with np.errstate(all="ignore"):
             terms = norms * np.sqrt(squared_slopes)  # bounds the sum of the sizes of each gradient's terms

@@ -37,7 +37,7 @@ class Hessians:
         self.reuse = reuse and costly
         in_range = ((rows.column_norms < 1e12) & (rows.column_norms > 1e-12)).all()
         self.single = bool(costly and in_range) and not objective.loss.quadratic
-        self.cost = 1 + rows.width / 60  # in gradient passes
+        self.cost = 2 + rows.width / 60  # in gradient passes
         self.latest: Curvature | None = None
 
     def at(self, point: Array) -> Curvature:

@@ -13,13 +13,15 @@ from cvx_expconcave.engines.certificate import certified, certify
 from cvx_expconcave.engines.existence import require_minimizer
 from cvx_expconcave.engines.hessians import Hessians, model_hessian, resolved, restrained, secant_update
 from cvx_expconcave.engines.line_search import Iterate, advance, visit
+from cvx_expconcave.engines.moments import solve_from_moments
 from cvx_expconcave.engines.solution import TARGET, Solution
 from cvx_expconcave.engines.start import first_iterate
 from cvx_expconcave.errors import ConvergenceError
 from cvx_expconcave.objective import Objective
 
 ITERATIONS = 400
-_SMALL_STEP = 1e-9  # relative; from here on a certificate may succeed
+_SMALL_STEP = 3e-10  # relative; from here on a certificate may succeed
+_NEARLY_DONE = 1e-3  # after a longer step a certificate is unlikely, so the rows' room is not measured
 _CHEAP_ITERATIONS = 12
 _SUSPECT_ITERATION = 25  # by now a slow descent may be an endless one
 
@@ -28,12 +30,17 @@ def minimize(
     objective: Objective, region: Region, warm: Position | None = None, iterations: int = ITERATIONS
 ) -> Solution:
     """A certified minimiser, from a position of the same region if one is given."""
-    here = None if warm is None else visit(objective, warm)._replace(position=None)
-    if here is None or warm is None or not here.finite:
-        here, warm = first_iterate(objective, region)
+    hessians = Hessians(objective, reuse=region.cheap)
     try:
         with np.errstate(all="ignore"):  # overflow ends in a failed certificate, never in a result
-            return _iterate(objective, region, here, warm, iterations)
+            if objective.loss.quadratic:
+                solution, hessians.latest = solve_from_moments(objective, region, warm or region.start)
+                if solution is not None:
+                    return solution
+            here = None if warm is None else visit(objective, warm)._replace(position=None)
+            if here is None or warm is None or not here.finite:
+                here, warm = first_iterate(objective, region)
+            return _iterate(objective, region, hessians, here, warm, iterations)
     except np.linalg.LinAlgError as error:
         raise ConvergenceError("the Hessian overflowed; rescale the data") from error
     except ConvergenceError:
@@ -57,9 +64,8 @@ def _relative(step: Array, point: Array, hessian: Array) -> float:
 
 
 def _iterate(
-    objective: Objective, region: Region, here: Iterate, warm: Position, iterations: int
+    objective: Objective, region: Region, hessians: Hessians, here: Iterate, warm: Position, iterations: int
 ) -> Solution:
-    hessians = Hessians(objective, reuse=region.cheap)
     curvature, last, before = hessians.at(here.point), np.inf, here
     model = model_hessian(objective, curvature)
 
@@ -73,7 +79,7 @@ def _iterate(
             hessians.insist()
         if iteration == _SUSPECT_ITERATION:
             require_minimizer(objective, region)
-        stale = hessians.reuse and here.position is not None and here.evaluation.room > 0
+        stale = hessians.reuse and here.position is not None and not here.evaluation.room <= 0
         if stale:
             change = here.evaluation.gradient - before.evaluation.gradient
             model = secant_update(model, here.point - before.point, change)
@@ -87,7 +93,11 @@ def _iterate(
             target, decrement, size = propose(model)
         unmeasurable = decrement**2 <= here.evaluation.value_noise + here.penalty_noise
         stalled = not stale and unmeasurable and (decrement >= last / 2 or size <= 1e-14 or not decrement)
-        if here.position is not None and (size <= _SMALL_STEP or stalled):
+        if (
+            here.position is not None
+            and not np.isnan(here.evaluation.room)
+            and (size <= _SMALL_STEP or stalled)
+        ):
             measured = curvature if stale else previous  # the evaluation's room refers to this one
             found = certify(objective, region, here.position, here.evaluation, measured)
             if found and found.feasible and found.error_bound <= TARGET * norm(here.point):
@@ -98,7 +108,8 @@ def _iterate(
         crawling = iteration >= _SUSPECT_ITERATION and not resolved(curvature.matrix, 1e-11)
         if here.position is not None and (stalled or crawling):
             return finish_carefully(objective, region, here.position, iterations - iteration)
-        before, here = here, advance(objective, here, target, curvature.anchor, False)
+        anchor = None if hessians.reuse and size > _NEARLY_DONE else curvature.anchor
+        before, here = here, advance(objective, here, target, anchor, False)
         warm, last = target, decrement
         if here.position is None and not here.value < before.value:  # a kink within rounding blocks the way
             return finish_carefully(objective, region, target, iterations - iteration)
