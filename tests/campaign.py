@@ -7,6 +7,7 @@ import argparse
 from collections import Counter
 from dataclasses import replace
 from decimal import Decimal
+from itertools import product
 
 import cvxpy as cp
 import numpy as np
@@ -201,8 +202,10 @@ def main():
     arguments = parser.parse_args()
     seeds = range(arguments.first, arguments.first + arguments.problems)
     outcomes = Parallel(arguments.jobs)(map(delayed(trial), seeds))
-    for place, title in enumerate(("fits", "folds")):
-        found = {seed: outcome[place] for seed, outcome in zip(seeds, outcomes) if len(outcome) > place}
+    for (place, title), cones in product(enumerate(("fits", "folds")), (False, True)):
+        chosen = [(seed, outcome) for seed, outcome in zip(seeds, outcomes) if (seed % 5 == 0) == cones]
+        found = {seed: outcome[place] for seed, outcome in chosen if len(outcome) > place}
+        title += " with balls stated as cones" * cones
         print(f"{len(found):,} {title}")
         for kind, count in Counter(found.values()).most_common():
             some = [seed for seed in found if found[seed] == kind][:30]

@@ -121,6 +121,9 @@ def _minimizer(spec, start):
         if not iteration and ("l2", 0) in prices:  # the ball's curvature may be all that there is
             prices["l2", 0] = abs(gradient * mask @ x / ((x * mask) @ x))
         ball = max(prices.get(("l2", 0), ZERO), ZERO)
+        if not iteration and spec.loss == "hinge":  # rows that rounding put just outside the margin
+            bends = np.where(y * (X @ x) < 1 + Decimal("1e-11"), 2 * weight, ZERO)
+            gradient = (bends * (X @ x - y)) @ X + Decimal(spec.ridge) * mask * x
         hessian = X.T * bends @ X + np.diag((Decimal(spec.ridge) + ball) * mask)
         # These dampings only let singular systems be solved. They leave the fixed point where it is.
         scale = hessian.diagonal().max() or ONE
@@ -135,7 +138,7 @@ def _minimizer(spec, start):
         x = x + step[:size]
         prices = {name: price + change for (name, price), change in zip(prices.items(), step[size:])}
         length = np.abs(x).max() + Decimal("1e-40")
-        if np.abs(step[:size]).max() > length / 10**22:
+        if not iteration or np.abs(step[:size]).max() > length / 10**22:
             continue
         wrong = [name for name in prices if name[0] != "sum" and prices[name] < 0]
         if wrong and -min(prices[name] for name in wrong) > scale * length / 10**60:

@@ -143,6 +143,11 @@ def test_campaign_finds(seed):
     assert all(outcome.startswith("solved") for outcome in campaign.trial(seed))
 
 
+@pytest.mark.parametrize("seed", [100635, 100805, 102846, 103299, 104157, 109670, 208590, 209795])
+def test_campaign_finds_that_may_be_refused(seed):
+    assert not set(campaign.trial(seed)) & set(campaign.FAULTS)
+
+
 @given(st.integers(0, 10**6))
 def test_no_answer_is_wrong_and_no_bound_is_too_low(seed):
     assert not set(campaign.trial(seed)) & set(campaign.FAULTS)

@@ -15,6 +15,7 @@ from cvx_expconcave.arrays import EPS, Array, compiled
 _PIVOT_FLOOR = 1e-13  # a smaller Cholesky pivot, relative to the diagonal, is rounding
 _CANCELLED = 1e-13  # a smaller sum, relative to its terms, is zero
 _IDLE_CHANGES = 20
+_SHIFTS_TRIED = 80
 
 
 class Geometry(NamedTuple):
@@ -424,7 +425,7 @@ def minimize(H: Array, g: Array, center: Array, geometry: Geometry, face: Face) 
     least, most = np.inf, 0.0
     for j in range(width):
         least, most = min(least, H[j, j]), max(most, abs(g[j]) / radius + H[j, j])
-    for _ in range(200):
+    for attempt in range(2 * _SHIFTS_TRIED):
         for j in range(width):
             work[0, j] = shift
         face.multipliers[-1] = shift
@@ -433,10 +434,15 @@ def minimize(H: Array, g: Array, center: Array, geometry: Geometry, face: Face) 
         length = np.sqrt(_dot(x, x, width))
         if shift == 0 and length <= radius:
             return True
-        # H is singular and a minimiser lies inside the ball, or the shift is too small beside H to resolve.
-        if length < radius * (1 - 1e-8) and (shift <= EPS * least or shift - low <= 1e-12 * shift):
-            face.multipliers[-1] = 0.0
+        # The search is spent if H is singular with a minimiser inside the ball, or dwarfs the shift.
+        spent = attempt >= _SHIFTS_TRIED or shift <= EPS * least or high - low <= 1e-12 * low
+        if spent and length <= radius:
+            face.multipliers[-1] = shift if length >= radius * (1 - 1e-13) else 0.0
             return True
+        if attempt >= _SHIFTS_TRIED or high - low <= 1e-12 * low:
+            shift *= 1 + 1e-12 * 2.0 ** max(attempt - _SHIFTS_TRIED, 0)
+            shift = max(shift, high if high < np.inf else 0.0)
+            continue
         low, high = (shift, high) if length > radius else (low, shift)
         # Newton's method on 1/‖x‖, which is nearly linear in the shift.
         change = (length / radius - 1) * length**2 / -_dot(x, tangent, width)
@@ -455,8 +461,6 @@ def minimize(H: Array, g: Array, center: Array, geometry: Geometry, face: Face) 
                 shift = max(10 * low, most)
             else:
                 shift = np.sqrt(low * high) if low > 0 else high / 1e3
-        if high - low <= 1e-13 * low and miss > 1e-8:
-            shift = high
     return False
 
 

@@ -23,7 +23,6 @@ class Solved(NamedTuple):
     pair: Pair
     kkt: Kkt
     state: Array
-    modelled: bool = True  # whether the subproblem had the objective's Hessian
 
 
 class ConicRegion(Region):
@@ -103,7 +102,7 @@ class ConicRegion(Region):
         return total[..., : self.size] - self.ridge * pair.x[..., : self.size]
 
     def frame(self, position: Position, gradient: Array, scale: Array) -> Frame:
-        pair, kkt, state, modelled = position.state
+        pair, kkt, state = position.state
         program = self.program
         # Bounds and rows on the weights alone make a face, as in a polytope. The rest acts as a force.
         fixed = self.lower == self.upper
@@ -126,19 +125,16 @@ class ConicRegion(Region):
             force_noise=8 * EPS * sizes[: self.size],
             drift=2 * norm(np.abs(response) @ doubt) + norm(snapped),
             drift_cost=kkt.gap(state) + float(np.abs(gradient) @ np.abs(snapped)),
-            response=Response(by_gradient, self.force(pair), kkt.origin[: self.size])
-            if determined and modelled
-            else None,
+            response=Response(by_gradient, self.force(pair)) if determined else None,
         )
 
     def slide(self, position: Position, step: Array) -> Position | None:
         """Offer the subproblem a model whose minimiser on the face is the end of the step."""
-        pair, kkt, *_ = position.state
+        pair, kkt, _ = position.state
         if np.delete(pair.dual, np.append(self._rows, self._bound_rows)).any() or self.program.c.any():
             return None  # the step knows nothing of the cones that are at work
         hessian = np.diag(kkt.cost / kkt.column[: self.size] ** 2 + self.ridge)
-        found = self._minimize(hessian, -self.force(pair), position.point + step, pair)
-        return found._replace(state=found.state._replace(modelled=False))
+        return self._minimize(hessian, -self.force(pair), position.point + step, pair)
 
     def binding(self, position: Position, gradient: Array) -> dict[str, float]:
         return position.state.kkt.binding(position.state.state)

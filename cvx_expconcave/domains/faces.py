@@ -50,16 +50,17 @@ def face_frame(geometry: Geometry, face: Face, gradient: Array, scale: Array) ->
 
 
 def contains(geometry: Geometry, face: Face, points: Array, slack: float = 16 * EPS) -> Array:
-    """Which points meet every constraint: bounds exactly, the face's rows and ball to the given slack."""
+    """Which points meet every constraint: bounds exactly, an active ball to `slack`, the rest to rounding."""
     inside: Any = ((points >= geometry.lower) & (points <= geometry.upper)).all(axis=1)
-    allowed = np.where(np.append(face.active, face.multipliers[-1] > 0), slack, 16 * EPS)
     w = points[:, : geometry.width]
     if len(geometry.b):
         excess = points @ geometry.A.T - geometry.b
         excess[:, : geometry.equalities] = np.abs(excess[:, : geometry.equalities])
-        inside &= (excess <= allowed[:-2] * (np.abs(points) @ np.abs(geometry.A.T))).all(axis=1)
+        inside &= (excess <= 16 * EPS * (np.abs(points) @ np.abs(geometry.A.T))).all(axis=1)
     if geometry.l1_radius < np.inf:
-        inside &= np.abs(w).sum(axis=1) <= geometry.l1_radius * (1 + allowed[-2])
+        inside &= np.abs(w).sum(axis=1) <= geometry.l1_radius * (1 + 16 * EPS)
     if geometry.l2_radius < np.inf:
-        inside &= row_dots(w, w) <= geometry.l2_radius**2 * (1 + allowed[-1])
+        inside &= row_dots(w, w) <= geometry.l2_radius**2 * (
+            1 + (slack if face.multipliers[-1] else 16 * EPS)
+        )
     return inside

@@ -27,7 +27,6 @@ class Response(NamedTuple):
 
     matrix: Array
     force: Array  # the whole subgradient at the minimiser
-    center: Array  # where the subproblem's Hessian was taken
 
 
 class Frame(NamedTuple):

@@ -24,7 +24,8 @@ def finish_carefully(objective: Objective, region: Region, warm: Position, itera
         found = here.position and certify(objective, region, here.position, here.evaluation, curvature, True)
         if here.position and found:
             # At an exact fit the value is 0, and what rounding in the predictions leaves is the scale.
-            scale = norm(here.point * np.sqrt(curvature.matrix.diagonal()))
+            exact_fit = not (objective.ridge * here.point).any()
+            scale = exact_fit * norm(here.point * np.sqrt(curvature.matrix.diagonal()))
             noise = here.evaluation.value_noise + objective.prediction_noise(curvature, here.point) * scale
             if found.feasible and acceptable(
                 here.point, found.error_bound, found.gap, noise + here.penalty_noise

@@ -50,32 +50,39 @@ def certify(
             certificate = retry if retry and retry.strain <= 1 else certificate
     if certificate and not certificate.strain <= 1:
         certificate = certificate._replace(gap=np.inf, error_bound=np.inf)
-    other = _from_response(objective, frame, point, evaluation, curvature)
+    other = None
+    if frame.response is not None and frame.feasible and diagonal.min() > 1e-290:
+        other = _from_response(objective, region, position, evaluation, curvature)
     if other is None or not acceptable(point, other.error_bound, other.gap, 0.0):
         return certificate
     return certificate if certificate and certificate.error_bound <= other.error_bound else other
 
 
 def _from_response(
-    objective: Objective, frame: Frame, point: Array, evaluation: Evaluation, curvature: Curvature
+    objective: Objective, region: Region, position: Position, evaluation: Evaluation, curvature: Curvature
 ) -> Certificate | None:
     """Where only active cones make the minimiser well determined, use the subproblem's sensitivity."""
-    if frame.response is None:
+    H, point = curvature.matrix, position.point
+    target = region.minimize_quadratic(H, evaluation.gradient, point, position)
+    step = target.point - point
+    frame = region.frame(target, evaluation.gradient + H @ step, H.diagonal() ** -0.5)
+    if frame.response is None or not frame.feasible:
         return None
-    matrix, force, center = frame.response
-    residual = evaluation.gradient + force
-    noise = evaluation.gradient_noise + frame.force_noise + 8 * EPS * (np.abs(force) + np.abs(frame.force))
-    spread = np.sqrt(np.abs(matrix.diagonal()))
-    length = np.sqrt(abs(residual @ matrix @ residual)) + noise @ spread
-    length += objective.prediction_noise(curvature, point)
-    errors = length * spread / _SHARE
-    room = objective.evaluate(point, center).room
-    if not objective.rows.column_norms @ errors <= room:
-        return None
-    gap = length**2 / _SHARE + frame.drift_cost
-    return Certificate(
-        gap, norm(errors) + frame.drift, frame.drift, 0.0, frame.feasible, np.zeros(len(point))
+    matrix, force = frame.response
+    residual = evaluation.gradient + H @ step + force
+    noise = (
+        objective.evaluate(point).gradient_noise
+        + frame.force_noise
+        + 8 * EPS * (np.abs(force) + np.abs(frame.force))
     )
+    spread = np.sqrt(np.abs(matrix.diagonal()))
+    length = np.sqrt(abs(residual @ matrix @ residual)) + noise @ spread + np.sqrt(abs(step @ H @ step))
+    length += objective.prediction_noise(curvature, point)
+    errors, drift = length * spread / _SHARE + np.abs(step), frame.drift + 4 * EPS * norm(point)
+    if not objective.rows.column_norms @ errors <= evaluation.room:
+        return None
+    gap = length**2 / _SHARE + frame.drift_cost + abs(force @ step)
+    return Certificate(gap, norm(errors) + drift, drift, 0.0, True, np.zeros(len(point)))
 
 
 def certified(
@@ -140,12 +147,9 @@ def _certify(
         return None
     along = residual / _SHARE
     error = along * norm(basis)
-    if (
-        held.all()
-        and not frame.curvature
-        and isinstance(objective.loss, ExpandableLoss)
-        and objective.loss.stable_change
-    ):
+    loss = objective.loss
+    steady = loss.quadratic or (isinstance(loss, ExpandableLoss) and loss.stable_change)
+    if steady and held.all() and not frame.curvature:
         # Rounding in the rows, and the change of their curvature, cannot push where only the ridge acts.
         slop = (metric.error * along + norm(noise @ np.abs(basis))) * norm(basis)
         error = min(

@@ -76,9 +76,21 @@ def _escape(objective: Objective, region: Region) -> Array | None:
             return None
         margins, violated = rows.reduce(violations, keep_worst)
         if margins[0] >= -_LEVEL:
-            return direction * units
+            return direction * units if _recedes(region, direction, units) else None
         cuts = np.vstack([cuts, violated])
     return None
+
+
+def _recedes(region: Region, direction: Array, units: Array) -> bool:
+    """Check in the domain's own units, since in the columns' a small ball can hide within the tolerance."""
+    program, size = region.cone_program(), region.size
+    length = np.abs(direction * units).max()
+    cone = replace(program, b=np.zeros(len(program.b)))
+    kkt = Kkt(cone, np.ones(size), None, np.eye(size), -direction * units / length)
+    kkt, state, _ = kkt.settle(kkt.guess()[1])
+    return bool(
+        np.abs(kkt.pair(state).x[:size] * length / units - direction).max() < 0.1 * np.abs(direction).max()
+    )
 
 
 def _best_direction(region: Region, units: Array, gain: Array, cuts: Array) -> Array:

@@ -85,7 +85,7 @@ def whiten_from_rows(
     def combine(left: Any, right: Any) -> tuple[Array, Array]:
         return np.maximum(left[0], right[0]), left[1] + right[1]
 
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         worst, sums = rows.reduce(measure, combine)
     # A loss that falls for ever looks flat far out, so for those the rows themselves must not move.
     if loss.escape_reason and (np.sqrt(sums[3:]) > 1e-12 * (rows.column_norms @ np.abs(flat))).any():
