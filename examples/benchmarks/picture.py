@@ -26,7 +26,7 @@ def main(picture, *files):
     ax.set(
         xscale="log", xlabel="Times faster than the peer, at equal accuracy", ylim=(len(results) - 0.4, -0.6)
     )
-    ax.set_xlim(1, 4 * max(result.ratio for result in results))
+    ax.set_xlim(0.5, 4 * max(result.ratio for result in results))
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(title="Peer", frameon=False)
     plt.savefig(picture, dpi=110)
