@@ -13,7 +13,7 @@ from cvx_expconcave.domains.feasibility import empty_domain, smallest_conflict
 from cvx_expconcave.domains.region import FoldSolver, Frame, Position, Region, Response
 from cvx_expconcave.errors import ConvergenceError, InfeasibleDomainError
 
-_CHORD_STEPS = 14
+_CHORD_STEPS = 60  # they converge only linearly, but cost far less than a solve for each fold
 _ROUGH = 1e-6
 
 
