@@ -4,8 +4,11 @@ from cvx_expconcave.arrays import Array, Function, compiled
 
 
 def inner_kernel(function: Function) -> Function:
-    """Compile a kernel that allocates nothing, without the reference counts that triple a step's time."""
-    kernel = compiled()(function)
+    """Compile a kernel that allocates nothing, without the reference counts that triple a step's time.
+
+    Sums keep their order, or `run` and `update` could round differently.
+    """
+    kernel = compiled(reorder_sums=False)(function)
     kernel.targetoptions.update(_nrt=False, forceinline=True)  # type: ignore[attr-defined]
     return kernel
 
