@@ -3,7 +3,7 @@
 from numbers import Real
 from typing import Any
 
-from cvx_expconcave.auditor.fits import audit_fit
+from cvx_expconcave.auditor.fits.argument import audit_fit
 from cvx_expconcave.auditor.report import Report
 from cvx_expconcave.data.labels import unknown_name
 from cvx_expconcave.erm import Fit

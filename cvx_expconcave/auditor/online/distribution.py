@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array, norm
-from cvx_expconcave.auditor.online_path import Path
+from cvx_expconcave.auditor.online.path import Path
 from cvx_expconcave.auditor.report import Check
 from cvx_expconcave.auditor.tally import around, tally
 from cvx_expconcave.bounds import sharp_online

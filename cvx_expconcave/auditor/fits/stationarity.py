@@ -8,8 +8,8 @@ cⱼ lies within eⱼ of the middle of row j's curvatures over the hull. Cauchy�
 import numpy as np
 
 from cvx_expconcave.arrays import Array, norm, row_dots, row_norms
-from cvx_expconcave.auditor.optimality import curvature_range
-from cvx_expconcave.auditor.span import Span
+from cvx_expconcave.auditor.fits.optimality import curvature_range
+from cvx_expconcave.auditor.fits.span import Span
 from cvx_expconcave.auditor.tally import around
 from cvx_expconcave.constants.hull import FoldBlock, Hull
 from cvx_expconcave.data.rows import Block, dense

@@ -12,7 +12,7 @@ import numpy as np
 
 from cvx_expconcave import online
 from cvx_expconcave.arrays import norm
-from cvx_expconcave.auditor.online_path import Path
+from cvx_expconcave.auditor.online.path import Path
 from cvx_expconcave.auditor.report import Check
 from cvx_expconcave.data.rows import dense
 from cvx_expconcave.domains import Simplex

@@ -1,12 +1,12 @@
-"""The audit of an online run."""
+"""The checks that a run gets, and the two lemmas on Algorithm 1 that need only its rows."""
 
 from typing import Any
 
 import numpy as np
 
-from cvx_expconcave.auditor.online_distribution import distribution_checks
-from cvx_expconcave.auditor.online_path import Path, trace
-from cvx_expconcave.auditor.online_regret import regret_checks
+from cvx_expconcave.auditor.online.distribution import distribution_checks
+from cvx_expconcave.auditor.online.path import Path, trace
+from cvx_expconcave.auditor.online.regret import regret_checks
 from cvx_expconcave.auditor.report import Check, Report
 from cvx_expconcave.auditor.tally import around, tally
 from cvx_expconcave.data.rows import dense

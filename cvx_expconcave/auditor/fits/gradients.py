@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array, Matrix, row_norms
-from cvx_expconcave.auditor.span import Span
+from cvx_expconcave.auditor.fits.span import Span
 from cvx_expconcave.auditor.tally import around
 from cvx_expconcave.constants.norms import MatrixNorm
 from cvx_expconcave.data.rows import Block

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cvx_expconcave.arrays import Array, Matrix
-from cvx_expconcave.auditor.gradients import Gram, LocalNorm, gradient_gram
-from cvx_expconcave.auditor.span import Span
+from cvx_expconcave.auditor.fits.gradients import Gram, LocalNorm, gradient_gram
+from cvx_expconcave.auditor.fits.span import Span
 from cvx_expconcave.auditor.tally import Place, Tally, tally, vanishes
 from cvx_expconcave.constants.hull import FoldBlock, Hull
 from cvx_expconcave.constants.leaders import Leaders

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array
-from cvx_expconcave.auditor.gradients import Tangent, tangent, value_rounding
+from cvx_expconcave.auditor.fits.gradients import Tangent, tangent, value_rounding
 from cvx_expconcave.auditor.report import Check
 from cvx_expconcave.auditor.tally import around, tally
 from cvx_expconcave.constants.hull import Hull

@@ -7,7 +7,7 @@ sum is at least the row's least curvature over the folds' hull, times (xⱼ·δ)
 import numpy as np
 
 from cvx_expconcave.arrays import Array, row_dots, row_norms
-from cvx_expconcave.auditor.span import Span
+from cvx_expconcave.auditor.fits.span import Span
 from cvx_expconcave.auditor.tally import around
 from cvx_expconcave.constants.hull import FoldBlock, Hull
 from cvx_expconcave.data.rows import Block

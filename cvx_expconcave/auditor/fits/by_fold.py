@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cvx_expconcave.arrays import Array, Matrix, row_dots
-from cvx_expconcave.auditor.gradients import Gram, LocalNorm, tangent
-from cvx_expconcave.auditor.optimality import Optimality
-from cvx_expconcave.auditor.span import Span
-from cvx_expconcave.auditor.stationarity import Stationarity
-from cvx_expconcave.auditor.swapped import Screen, Screened
+from cvx_expconcave.auditor.fits.gradients import Gram, LocalNorm, tangent
+from cvx_expconcave.auditor.fits.optimality import Optimality
+from cvx_expconcave.auditor.fits.span import Span
+from cvx_expconcave.auditor.fits.stationarity import Stationarity
+from cvx_expconcave.auditor.fits.swapped import Screen, Screened
 from cvx_expconcave.auditor.tally import Tally, around, tally
 from cvx_expconcave.constants.hull import FoldBlock
 from cvx_expconcave.engines.solution import ACCEPTED, NEGLIGIBLE
