@@ -1,14 +1,12 @@
-"""Array types, the unit of rounding, and the decorator for compiled kernels."""
+"""Array types, the unit of rounding, and small pieces of linear algebra."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # a dense array or a scipy.sparse CSR array
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 EPS = float(np.finfo(np.float64).eps)
 EPS32 = float(np.finfo(np.float32).eps)
@@ -38,21 +36,3 @@ def whitener(matrix: Array) -> Array:
     """B with BᵀMB = I. Scaling M to a unit diagonal first keeps the accuracy independent of the units."""
     scale = np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0) ** -0.5
     return np.linalg.inv(np.linalg.cholesky(scale[:, None] * matrix * scale)).T * scale[:, None]
-
-
-def compiled(reorder_sums: bool = True) -> Callable[[Function], Function]:
-    """Compile a kernel on first use, and cache it on disk where a folder is writable.
-
-    Reordering lets sums vectorise. Infinities and NaN keep their meaning either way.
-    """
-    import numba
-
-    options = {"nogil": True, "error_model": "numpy", "fastmath": reorder_sums and {"reassoc", "contract"}}
-
-    def decorate(function: Function) -> Function:
-        try:
-            return cast(Function, numba.njit(cache=True, **options)(function))
-        except RuntimeError:  # neither the install folder nor the user's cache is writable
-            return cast(Function, numba.njit(**options)(function))
-
-    return decorate

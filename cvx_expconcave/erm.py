@@ -13,12 +13,14 @@ from cvx_expconcave.data.dataset import is_lazy, read_dataset, row_positions
 from cvx_expconcave.data.intake import read_matching
 from cvx_expconcave.data.labels import unknown_name
 from cvx_expconcave.display import plain, table
+from cvx_expconcave.domains.active_set import PORTABLE_SIZE
 from cvx_expconcave.domains.base import Domain, as_domain
 from cvx_expconcave.domains.build import build_region, check_declarations
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.engines.choice import require_within_limit, solve
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import DataError
+from cvx_expconcave.kernels import without_numba_at_first
 from cvx_expconcave.leave_one_out import LeaveOneOut, leave_one_out
 from cvx_expconcave.losses import CustomLoss, Loss
 from cvx_expconcave.objective import Objective
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 
     from cvx_expconcave.constants import Constants
 
+_FEW_ROWS = 50_000  # their fit takes less time than numba takes to start
 _ROWS_SHOWN = 12
 _ROWS_VERIFIED = 200
 
@@ -131,7 +134,13 @@ class ERM:
             ConvergenceError: No result could be certified.
         """
         near = warm_start.solution if warm_start and warm_start.problem.region is self.region else None
-        solution = solve(self.record, self.region, engine, solver, near)
+
+        def run() -> Solution:
+            return solve(self.record, self.region, engine, solver, near)
+
+        rows, by_newton = self.record.rows, self.loss.smooth and engine != "conic" and solver is None
+        small = by_newton and rows.width <= PORTABLE_SIZE and rows.count <= _FEW_ROWS
+        solution = without_numba_at_first(run) if small else run()
         self._verify_claims(solution.point)
         return Fit(self, solution)
 

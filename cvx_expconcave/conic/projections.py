@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array, compiled, row_dots, row_norms
+from cvx_expconcave.arrays import Array, row_dots, row_norms
+from cvx_expconcave.kernels import compiled
 
 
 def second_order(points: Array) -> Array:

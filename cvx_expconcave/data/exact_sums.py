@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array, Matrix, compiled
+from cvx_expconcave.arrays import Array, Matrix
+from cvx_expconcave.kernels import compiled
 
 _SPLITTER = 2.0**27 + 1
 

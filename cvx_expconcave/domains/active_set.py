@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_expconcave.arrays import EPS, Array, compiled
+from cvx_expconcave.arrays import EPS, Array
+from cvx_expconcave.kernels import compiled, portable
 
+PORTABLE_SIZE = 32  # up to this many entries, sums keep their order
 _PIVOT_FLOOR = 1e-13  # a smaller Cholesky pivot, relative to the diagonal, is rounding
 _CANCELLED = 1e-13  # a smaller sum, relative to its terms, is zero
 _IDLE_CHANGES = 20
@@ -42,20 +44,30 @@ class Face(NamedTuple):
 
 
 @compiled()
-def _dot(left: Array, right: Array, count: int) -> float:
+def _long_dot(left: Array, right: Array, count: int) -> float:
     total = 0.0
     for j in range(count):
         total += left[j] * right[j]
     return total
 
 
-@compiled()
+@portable
+def _dot(left: Array, right: Array, count: int) -> float:
+    if count > PORTABLE_SIZE:
+        return _long_dot(left, right, count)
+    total = np.float64(0.0)
+    for j in range(count):
+        total += left[j] * right[j]
+    return total
+
+
+@portable
 def _copy(source: Array, target: Array) -> None:
     for j in range(len(source)):
         target[j] = source[j]
 
 
-@compiled()
+@portable
 def _copy_face(source: Face, target: Face) -> None:
     _copy(source.point, target.point)
     _copy(source.fixed, target.fixed)
@@ -63,14 +75,14 @@ def _copy_face(source: Face, target: Face) -> None:
     _copy(source.active, target.active)
 
 
-@compiled()
+@portable
 def _row(geometry: Geometry, face: Face, r: int) -> tuple[Array, float]:
     if r < len(geometry.b):
         return geometry.A[r], geometry.b[r]
     return face.sign, geometry.l1_radius
 
 
-@compiled()
+@portable
 def _slack(row: Array, limit: float, x: Array) -> tuple[float, float]:
     """limit − row·x, and the rounding in it."""
     slack, size = limit, abs(limit)
@@ -80,7 +92,7 @@ def _slack(row: Array, limit: float, x: Array) -> tuple[float, float]:
     return slack, 16 * EPS * size
 
 
-@compiled()
+@portable
 def _limits(geometry: Geometry, face: Face, j: int, in_orthant: bool) -> tuple[float, float]:
     lower, upper = geometry.lower[j], geometry.upper[j]
     if in_orthant and face.sign[j] > 0:
@@ -90,7 +102,7 @@ def _limits(geometry: Geometry, face: Face, j: int, in_orthant: bool) -> tuple[f
     return lower, upper
 
 
-@compiled()
+@portable
 def eliminate(table: Array, scale: Array) -> Array:
     """Gauss–Jordan elimination on the first `len(scale)` columns. Returns each row's pivot, or −1.
 
@@ -122,7 +134,7 @@ def eliminate(table: Array, scale: Array) -> Array:
     return pivots
 
 
-@compiled()
+@portable
 def _factor(matrix: Array, sizes: Array) -> None:
     """Cholesky of the upper triangle into the lower, with reciprocal pivots, damped if it is singular."""
     count = len(matrix)
@@ -142,7 +154,7 @@ def _factor(matrix: Array, sizes: Array) -> None:
             damping, i = max(16 * damping, 2 * _PIVOT_FLOOR), 0
 
 
-@compiled()
+@portable
 def _descend(factor: Array, table: Array, basic: Array, loose: Array, slope: Array, step: Array) -> None:
     """The Newton step on the face for a gradient. Basic entries follow the loose ones through `table`."""
     count = len(loose)
@@ -163,17 +175,19 @@ def _descend(factor: Array, table: Array, basic: Array, loose: Array, slope: Arr
         step[basic[r]] = -_dot(table[r], reduced, count)
 
 
-@compiled()
+@portable
 def _gradient(H: Array, g: Array, offset: Array, x: Array, shift: Array, slope: Array, noise: Array) -> None:
     for i in range(len(g)):
-        total, size = g[i] + shift[i] * x[i], abs(g[i]) + abs(shift[i] * x[i])
-        for j in range(len(g)):
-            total += H[i, j] * offset[j]
-            size += abs(H[i, j] * offset[j])
-        slope[i], noise[i] = total, 8 * EPS * size
+        slope[i], noise[i] = g[i] + shift[i] * x[i], 8 * EPS * (abs(g[i]) + abs(shift[i] * x[i]))
+    for j in range(len(g)):  # H is symmetric, and this order vectorises as it stands
+        row, move = H[j], offset[j]
+        for i in range(len(g) if move else 0):
+            term = row[i] * move
+            slope[i] += term
+            noise[i] += 8 * EPS * abs(term)
 
 
-@compiled()
+@portable
 def _solve_face(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, work: Array) -> None:
     """Put the point on its active rows, and find the step to the minimiser on the face.
 
@@ -261,7 +275,7 @@ def _solve_face(H: Array, g: Array, center: Array, geometry: Geometry, face: Fac
             face.multipliers[rows[k]] = 0.0
 
 
-@compiled()
+@portable
 def _release(H: Array, geometry: Geometry, face: Face, work: Array, barred: Array, every: bool) -> int:
     """Free the constraint that holds the objective up most, or all such. Returns its index, or −1."""
     x, size = face.point, len(face.point)
@@ -278,7 +292,7 @@ def _release(H: Array, geometry: Geometry, face: Face, work: Array, barred: Arra
         elif k >= size + geometry.equalities and face.multipliers[k - size] < 0:
             row, length = _row(geometry, face, k - size)[0], 0.0
             for j in range(size):
-                length += row[j] ** 2 / (H[j, j] + shift[j])
+                length += row[j] * row[j] / (H[j, j] + shift[j])
             gain = -face.multipliers[k - size] * np.sqrt(length)
         if gain > best_gain and not barred[k]:
             best, best_gain, best_side = k, 0.0 if every else gain, side
@@ -289,7 +303,7 @@ def _release(H: Array, geometry: Geometry, face: Face, work: Array, barred: Arra
     return best
 
 
-@compiled()
+@portable
 def _hold(geometry: Geometry, face: Face, k: int, held: bool, side: float) -> None:
     if k >= len(face.point):
         face.active[k - len(face.point)] = held
@@ -299,7 +313,7 @@ def _hold(geometry: Geometry, face: Face, k: int, held: bool, side: float) -> No
             face.sign[k] = side
 
 
-@compiled()
+@portable
 def _peg(geometry: Geometry, face: Face) -> int:
     """Hold the violated constraints. Returns how many there are, or −1 if the working set is at odds."""
     x, in_orthant = face.point, face.active[-1]
@@ -330,7 +344,7 @@ def _peg(geometry: Geometry, face: Face) -> int:
     return count
 
 
-@compiled()
+@portable
 def _leap(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, work: Array) -> bool:
     """Change many constraints at a time while that helps. Returns whether it reached the minimiser."""
     x, size = face.point, len(g)
@@ -348,12 +362,9 @@ def _leap(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
             kept = Face(x, face.fixed.copy(), face.sign.copy(), face.active.copy(), face.multipliers)
             if _release(H, geometry, face, work, barred, True) < 0:
                 return True
-            value = 0.0
+            value, offset = 0.0, x - center
             for i in range(size):
-                pull = 0.0
-                for j in range(size):
-                    pull += H[i, j] * (x[j] - center[j])
-                value += (x[i] - center[i]) * (g[i] + pull / 2) + work[0, i] * x[i] ** 2 / 2
+                value += offset[i] * (g[i] + _dot(H[i], offset, size) / 2) + work[0, i] * x[i] * x[i] / 2
             if not value < lowest:
                 break
             lowest = value
@@ -362,7 +373,7 @@ def _leap(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
     return False
 
 
-@compiled()
+@portable
 def _walk(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, work: Array) -> bool:
     """Change one constraint at a time, never leaving the polytope. Returns whether it finished."""
     x, size, step = face.point, len(g), work[1]
@@ -415,7 +426,7 @@ def _walk(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
     return False
 
 
-@compiled()
+@portable
 def minimize(H: Array, g: Array, center: Array, geometry: Geometry, face: Face) -> bool:
     """Move `face` to the minimiser. H needs a positive diagonal. Returns whether it finished."""
     x, radius, width = face.point, geometry.l2_radius, geometry.width
@@ -445,7 +456,7 @@ def minimize(H: Array, g: Array, center: Array, geometry: Geometry, face: Face) 
             continue
         low, high = (shift, high) if length > radius else (low, shift)
         # Newton's method on 1/‖x‖, which is nearly linear in the shift.
-        change = (length / radius - 1) * length**2 / -_dot(x, tangent, width)
+        change = (length / radius - 1) * length * length / -_dot(x, tangent, width)
         last_miss, miss = miss, abs(length / radius - 1)
         if miss <= 2 * EPS:
             return True
@@ -464,7 +475,7 @@ def minimize(H: Array, g: Array, center: Array, geometry: Geometry, face: Face) 
     return False
 
 
-@compiled()
+@portable
 def minimize_each(
     H: Array, gradients: Array, removed: Array, geometry: Geometry, start: Face, points: Array, prices: Array
 ) -> None:

@@ -103,7 +103,8 @@ def _iterate(
             if found and found.feasible and found.error_bound <= TARGET * norm(here.point):
                 return certified(region, here, target, measured, found, careful=False)
             if found is None or stalled or size <= 1e-3 * _SMALL_STEP:  # else one more step will do
-                stalled &= not hessians.insist()
+                abrupt = here.evaluation.room <= 0 and last > 2 * decrement  # as at a vertex: measure again
+                stalled &= not hessians.insist() and not abrupt
         # Steps also crawl, without stalling, along directions that the Gram matrix cannot resolve.
         crawling = iteration >= _SUSPECT_ITERATION and not resolved(curvature.matrix, 1e-11)
         if here.position is not None and (stalled or crawling):

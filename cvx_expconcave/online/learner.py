@@ -1,4 +1,4 @@
-"""What all learners share: reading rows, keeping state, and the two ways in, `run` and `update`."""
+"""What all learners share: their state, and the two ways in, `run` and `update`."""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,17 +9,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array, Matrix, compiled
-from cvx_expconcave.data.dataset import read_targets
-from cvx_expconcave.data.intake import (
-    Table,
-    as_floats,
-    design_matrix,
-    is_sparse,
-    order_classes,
-    read_matching,
-    read_table,
-)
+from cvx_expconcave.arrays import Array, Matrix
+from cvx_expconcave.data.intake import Table, design_matrix, order_classes, read_matching, read_table
 from cvx_expconcave.data.labels import Columns, quoted
 from cvx_expconcave.data.rows import dense
 from cvx_expconcave.display import Progress, plain
@@ -28,29 +19,23 @@ from cvx_expconcave.domains.build import build_region
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.errors import ConvergenceError, DataError
 from cvx_expconcave.losses import CustomLoss, Loss
-from cvx_expconcave.online.callbacks import native_formulas
-from cvx_expconcave.online.labels import Signs, declared_signs, read_signs
+from cvx_expconcave.online.loops.callbacks import native_formulas
+from cvx_expconcave.online.loops.dense import add_rows
+from cvx_expconcave.online.loops.record import PREDICTION, new_record
+from cvx_expconcave.online.reading import Reader, as_row, declared_signs
 from cvx_expconcave.online.run import Run
 
 _MOST_ITERATE_ENTRIES = 10**9
 _BLOCK_WORK = 2**27  # about a tenth of a second between chances to interrupt
 _ROWS_VERIFIED = 200
 
-# The rows of the record that a learner fills, which has a column for each example.
-PREDICTION, STEP_SIZE, ERROR, WEIGHT, RETUNED = range(5)
-
-
-def new_record(count: int) -> Array:
-    return np.full((5, count), np.nan)
-
 
 class Stream(NamedTuple):
     """All that a learner remembers. It is replaced whole once a batch has succeeded, and never changed."""
 
-    columns: Columns
+    reader: Reader
     region: Region
     state: Any
-    signs: Signs
     steps: int
     total: Array  # of the iterates
     loss: float
@@ -64,16 +49,6 @@ def positive(value: Any, name: str) -> float:
 
 def positive_or_none(value: Any, name: str) -> float | None:
     return None if value is None else positive(value, name)
-
-
-@compiled()
-def _add_rows(total: Array, rows: Array) -> Array:
-    """In order, so that the sum does not depend on how the stream was cut into batches."""
-    total = total.copy()
-    for t in range(len(rows)):
-        for j in range(len(total)):
-            total[j] += rows[t, j]
-    return total
 
 
 class Learner(ABC):
@@ -153,7 +128,9 @@ class Learner(ABC):
     def _open(self, columns: Columns) -> Stream:
         region = build_region(self.domain, columns)
         state = self._first_state(region, columns)
-        return Stream(columns, region, state, self._declared, 0, np.zeros(len(columns)), 0.0)
+        return Stream(
+            Reader(self.loss, columns, self._declared), region, state, 0, np.zeros(len(columns)), 0.0
+        )
 
     @property
     def _started(self) -> Stream:
@@ -184,7 +161,7 @@ class Learner(ABC):
     @property
     def columns(self) -> Sequence[Any]:
         """The names of the columns, or their positions."""
-        return self._started.columns.names
+        return self._started.reader.columns.names
 
     @property
     def region(self) -> Region:
@@ -194,12 +171,13 @@ class Learner(ABC):
     @property
     def classes(self) -> tuple[Any, Any] | None:
         """The labels that stand for −1 and +1."""
-        signs = self._stream.signs if self._stream else self._declared
+        signs = self._stream.reader.signs if self._stream else self._declared
         return order_classes(list(signs)) if signs else None
 
     def read_rows(self, X: Any) -> Matrix:
         """New rows as numbers, with named columns put in the learner's order."""
-        return read_matching(X, self._started.columns).values
+        # In one layout, since the rounding of a product depends on it.
+        return design_matrix(read_matching(X, self._started.reader.columns).values, False)
 
     def predict(self, X: Any) -> Array:
         """The prediction that it would make for each row if that row came next."""
@@ -236,27 +214,19 @@ class Learner(ABC):
                 progress.advance(len(some))
         losses = self._losses(stream.steps, record[PREDICTION], targets, done, table.row_labels)
         self._keep(stream, state, played, float(losses.sum()))
-        z, steps, errors, weights, retuned = record
-        return Run(
-            copy(self),
-            rows,
-            targets,
-            table.row_labels,
-            played,
-            losses,
-            z,
-            steps,
-            errors,
-            weights,
-            retuned == 1,
-        )
+        return Run(copy(self), rows, targets, table.row_labels, played, losses, *record[:-1], record[-1] == 1)
 
     def update(self, x: Any, y: Any = None) -> Array:
         """Learn from one example, and return the next weights. A bad example raises and changes nothing.
 
         `x` is a vector, a series or a mapping by column name, or a frame or sparse matrix of one row.
         """
-        stream, row, target = self._read_plain(x, y) or self._read_one(x, y)
+        stream = self._stream
+        if stream and (plain_example := stream.reader.read_plain(x, y, stream.steps)):
+            row, target = plain_example
+        else:
+            stream, table, target = self._read(as_row(x), None if y is None else np.ravel(y), (self.steps,))
+            row = design_matrix(table.values, False)
         state, played, record = stream.state.copy(), np.empty(row.shape), np.empty((5, 1))
         done = self._advance(state, stream.region, row, target, played, record)
         native = native_formulas(type(self.loss))
@@ -269,51 +239,11 @@ class Learner(ABC):
     def _read(self, X: Any, y: Any, row_labels: Sequence[Any] | None = None) -> tuple[Stream, Table, Array]:
         table = read_table(X)
         stream = self._stream or self._open(table.columns)
-        values = table.values.data if is_sparse(table.values) else table.values.ravel("K")
-        if table.columns != stream.columns:
-            table = read_matching(X, stream.columns)
-        table = Table(table.values, stream.columns, row_labels or table.row_labels)
-        if not math.isfinite(np.vdot(values, values)):
-            table.require_finite()
-            raise DataError("X is too large to square; rescale it")
-        if self.loss.targets == "classes" and y is not None:
-            targets, signs = read_signs(y, table.row_labels, stream.signs)
-            stream = stream._replace(signs=signs)
-        else:
-            targets = read_targets(y, table.row_labels, self.loss)[0]
-        self.loss.validate(table, targets)
-        return stream, table, targets
-
-    def _read_one(self, x: Any, y: Any) -> tuple[Stream, Array, Array]:
-        if hasattr(x, "keys") and not hasattr(x, "columns"):  # a series or a mapping
-            import pandas as pd
-
-            x = pd.DataFrame([as_floats([x[name] for name in x.keys()], "x")], columns=list(x.keys()))  # noqa: SIM118
-        elif not hasattr(x, "columns"):
-            x = np.atleast_2d(x.toarray() if is_sparse(x) else as_floats(x, "x"))
-        if x.shape[0] != 1:
-            raise DataError(f"update takes one example, not {x.shape[0]}; pass several to run")
-        stream, table, target = self._read(x, None if y is None else np.ravel(y), (self.steps,))
-        return stream, design_matrix(table.values, False), target
-
-    def _read_plain(self, x: Any, y: Any) -> tuple[Stream, Array, Array] | None:
-        """A shortcut for the usual example, on which `_read_one` would cost many times the step itself."""
-        stream, kind = self._stream, self.loss.targets
-        if stream is None or type(x) is not np.ndarray or x.dtype.kind not in "fiu":
-            return None
-        if kind == "classes":
-            target = stream.signs.get(y, math.nan) if np.isscalar(y) else math.nan
-        elif kind == "none":
-            target = 0.0 if y is None else math.nan
-        else:
-            target = float(y) if isinstance(y, float | int | np.integer) else math.nan
-        if x.shape != stream.total.shape:
-            return None
-        row, targets = x[None].astype(float), np.array([target])
-        if not math.isfinite(target + np.vdot(row, row)):
-            return None
-        self.loss.validate(Table(row, stream.columns, (stream.steps,)), targets)
-        return stream, row, targets
+        if table.columns != stream.reader.columns:
+            table = read_matching(X, stream.reader.columns)
+        table = Table(table.values, table.columns, row_labels or table.row_labels)
+        reader, targets = stream.reader.read(table, y)
+        return stream._replace(reader=reader), table, targets
 
     def _losses(self, steps: int, z: Array, y: Array, done: int, row_labels: Sequence[Any]) -> Array:
         """The loss on each row. Raises for the first row that could not be learnt from."""
@@ -338,11 +268,8 @@ class Learner(ABC):
         )
 
     def _keep(self, stream: Stream, state: Any, played: Array, loss: float) -> None:
-        total = _add_rows(stream.total, played)
-        steps = stream.steps + len(played)
-        self._stream = Stream(
-            stream.columns, stream.region, state, stream.signs, steps, total, stream.loss + loss
-        )
+        steps, total = stream.steps + len(played), add_rows(stream.total, played)
+        self._stream = Stream(stream.reader, stream.region, state, steps, total, stream.loss + loss)
 
     def __repr__(self) -> str:
         given = [

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array, compiled
+from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.labels import quoted
 from cvx_expconcave.errors import InfeasibleDomainError
+from cvx_expconcave.kernels import compiled
 from cvx_expconcave.portfolio.mandate import Mandate
 from cvx_expconcave.portfolio.market import Market
 

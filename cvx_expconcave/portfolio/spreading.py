@@ -7,7 +7,8 @@ The prices are corrected in turn until all rows hold (Hildreth's method).
 
 import numpy as np
 
-from cvx_expconcave.arrays import EPS, Array, compiled
+from cvx_expconcave.arrays import EPS, Array
+from cvx_expconcave.kernels import compiled
 
 _SWEEPS = 5000
 _STEPS = 100

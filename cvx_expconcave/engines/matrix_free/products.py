@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array, Matrix, compiled
+from cvx_expconcave.arrays import Array, Matrix
 from cvx_expconcave.data.rows import MemoryRows, Rows
+from cvx_expconcave.kernels import compiled
 
 _LEAST_ENTRIES = 500_000  # fewer stay in cache as they are
 

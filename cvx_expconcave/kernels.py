@@ -1,0 +1,79 @@
+"""Compiled kernels. Starting numba takes longer than a small fit, so it waits until it is needed."""
+
+import itertools
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from functools import cached_property, update_wrapper
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Outcome = TypeVar("Outcome")
+
+_PATIENCE = 0.2  # seconds, about half of what numba takes to start
+_deadline = ContextVar("deadline", default=0.0)  # set while portable kernels run as plain Python
+_jobs = itertools.count()
+
+
+class _TooSlow(Exception):
+    """Plain Python has had its chance."""
+
+
+class Kernel:
+    """A function that numba compiles on first use, and caches on disk where a folder is writable."""
+
+    def __init__(self, function: Callable[..., Any], reorder_sums: bool, portable: bool = False) -> None:
+        update_wrapper(self, function)
+        self._function, self._portable = function, portable
+        fastmath = reorder_sums and {"reassoc", "contract"}
+        self.options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+
+    @cached_property
+    def _native(self) -> Any:
+        import numba
+
+        try:
+            return numba.njit(cache=True, **self.options)(self._function)
+        except RuntimeError:  # neither the install folder nor the user's cache is writable
+            return numba.njit(**self.options)(self._function)
+
+    def __getattr__(self, name: str) -> Any:
+        """What numba looks up when it finds this kernel in another."""
+        if name in ("_numba_type_", "py_func", "targetoptions"):
+            return getattr(self._native, name)
+        raise AttributeError(name)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if not (self._portable and _deadline.get()):
+            return self._native(*arguments)
+        if time.monotonic() > _deadline.get():
+            raise _TooSlow
+        return self._function(*arguments)
+
+
+def compiled(reorder_sums: bool = True) -> Callable[[Function], Function]:
+    """Make a kernel. Reordering lets sums vectorise; infinities and NaN keep their meaning either way."""
+    return lambda function: cast(Function, Kernel(function, reorder_sums))
+
+
+def portable(function: Function) -> Function:
+    """Make a kernel that uses only + − × ÷ √, in a fixed order, so that Python gets the same bits from it."""
+    return cast(Function, Kernel(function, reorder_sums=False, portable=True))
+
+
+def without_numba_at_first(job: Callable[[], Outcome]) -> Outcome:
+    """Run a small job that is safe to repeat. A process's first one tries its portable kernels as Python."""
+
+    def interpreted() -> Outcome:
+        _deadline.set(time.monotonic() + _PATIENCE)
+        with np.errstate(all="ignore"):
+            return job()
+
+    if "numba" not in sys.modules and next(_jobs) == 0:
+        with suppress(_TooSlow):
+            return copy_context().run(interpreted)
+    return job()
