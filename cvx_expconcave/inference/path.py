@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.erm import ERM, Fit
 from cvx_expconcave.errors import ConvergenceError, DataError, ExpConcaveError, NoMinimizerError
 from cvx_expconcave.inference.curve import PenaltyPath
@@ -14,6 +15,7 @@ from cvx_expconcave.inference.spectrum import Spectrum
 from cvx_expconcave.regularizers import Ridge
 
 _STEP = 10**0.5
+_STRIDE = 4  # steps between the strengths that are tried even where none can be the best
 _HEADROOM = 100  # the first strength over the largest curvature: 1% of the fit is left there
 _DEPTH = 1e-8  # the last strength over the least curvature, since on separable data the risk falls for ever
 _GAIN = 1e-4  # the relative fall in risk that is worth a further step
@@ -46,8 +48,8 @@ def penalty_path(problem: ERM, strengths: Iterable[float] | str = "loo") -> Pena
     trials = _Trials(problem)
     if candidates is None:
         _search(trials)
-    for strength in candidates or ():
-        trials.risk(strength)
+    else:
+        trials.run(candidates)
     return trials.result()
 
 
@@ -71,11 +73,21 @@ class _Trials:
         self.fits: dict[float, Fit] = {}  # only the latest and the best, since each holds a Hessian
         self.errors: dict[float, ExpConcaveError] = {}
 
+    def run(self, strengths: list[float]) -> None:
+        """Score each, or note why it has no answer."""
+        if self.spectrum:
+            self.scores |= self.spectrum.scores(strengths)
+        for strength in strengths:
+            if strength not in self.scores and strength not in self.errors:
+                self._refit(strength)
+
     def risk(self, strength: float) -> float:
         """NaN if there is no answer."""
-        if self.spectrum and (score := self.spectrum.score(strength)):
-            self.scores[strength] = score
-            return score.risk
+        if strength not in self.scores:
+            self.run([strength])
+        return self.scores[strength].risk if strength in self.scores else np.nan
+
+    def _refit(self, strength: float) -> None:
         nearest = min(self.fits, key=lambda tried: abs(tried - strength), default=np.nan)
         try:
             self.scores[strength], self.fits[strength] = refit_score(
@@ -83,17 +95,29 @@ class _Trials:
             )
         except (ConvergenceError, NoMinimizerError) as error:
             self.errors[strength] = error.with_traceback(None)
-            return np.nan
+            return
         for tried in self.fits.keys() - {strength, self.best()}:
             del self.fits[tried]
-        return self.scores[strength].risk
+
+    @property
+    def _ceiling(self) -> float:
+        """The highest risk that ties with the least."""
+        least = min((score.risk for score in self.scores.values()), default=np.inf)
+        return least + _TIE * abs(least)
+
+    def beaten(self, strength: float) -> bool:
+        """Whether it cannot be the best. A risk is at least the training loss, which rises with strength."""
+        ceiling = self._ceiling
+        return any(
+            tried <= strength and score.training_loss > ceiling for tried, score in self.scores.items()
+        )
 
     def best(self) -> float:
         if not self.scores:
             error = self.errors[largest := max(self.errors)]
             raise type(error)(f"no strength has a leave-one-out risk: at {largest:.6g}, {error}")
-        least = min(score.risk for score in self.scores.values())
-        return max(tried for tried, score in self.scores.items() if score.risk <= least + _TIE * abs(least))
+        ceiling = self._ceiling
+        return max(tried for tried, score in self.scores.items() if score.risk <= ceiling)
 
     def result(self) -> PenaltyPath:
         best, strengths = self.best(), sorted(self.scores | self.errors)
@@ -105,23 +129,39 @@ class _Trials:
             np.array(training_losses),
             np.array(points),
             failures=tuple((tried, str(self.errors[tried])) for tried in sorted(self.errors)),
-            fit=self.fits.get(best) or self.problem.with_regularizer(Ridge(best)).solve(),
+            fit=self.fits.get(best) or self._certified(best),
         )
+
+    def _certified(self, strength: float) -> Fit:
+        """The fit at a strength that only the spectrum has seen. A wide one would repeat much of its work."""
+        problem, guess = self.problem.with_regularizer(Ridge(strength)), None
+        if self.spectrum and self.spectrum.wide:
+            guess = Fit(problem, Solution(self.scores[strength].point, np.nan, np.inf, np.inf, {}, "newton"))
+        return problem.solve(warm_start=guess)
 
 
 def _search(trials: _Trials) -> None:
     """Step down through the curvature's range and on while it pays, then look closer around the best.
 
     Columns of different scales can give the curve several dips, so a rise within the range ends nothing.
+    A first pass in long strides shows which steps cannot be the best, and those are skipped.
     """
     least, largest = strength_range(trials.problem)
-    strength, previous, failures = _HEADROOM * largest, np.inf, 0
-    while strength > _DEPTH * least and failures < _MOST_FAILURES:
-        risk = trials.risk(strength)
-        if strength < least and not risk + _GAIN * abs(risk) < previous:
+    steps = np.arange(np.log(_HEADROOM / _DEPTH * largest / least) / np.log(_STEP))
+    grid = (_HEADROOM * largest / _STEP**steps).tolist()
+    within = [strength for strength in grid if strength >= least]
+    for strength in (*within[::_STRIDE], within[-1]):
+        if np.isnan(trials.risk(strength)):
             break
+    previous, failures = np.inf, 0
+    for strength in grid:
+        if strength > within[-1] and trials.beaten(strength):
+            continue
+        risk = trials.risk(strength)
         failures = failures + 1 if np.isnan(risk) else 0
-        strength, previous = strength / _STEP, risk
+        if failures == _MOST_FAILURES or (strength < least and not risk + _GAIN * abs(risk) < previous):
+            break
+        previous = risk
     for factor in (_STEP**0.5, _STEP**0.25):
         best = trials.best()
         for strength in (best * factor, best / factor):

@@ -1,8 +1,11 @@
 """Unconstrained ridge regression, where one eigendecomposition gives the folds of every strength."""
 
+from collections.abc import Iterator
+from itertools import compress
+
 import numpy as np
 
-from cvx_expconcave.arrays import EPS, Array, norm
+from cvx_expconcave.arrays import EPS, norm, row_dots
 from cvx_expconcave.data.rows import MemoryRows, dense
 from cvx_expconcave.erm import ERM
 from cvx_expconcave.inference.scores import Score
@@ -10,6 +13,7 @@ from cvx_expconcave.losses import Squared
 
 _MOST_ENTRIES = 100_000_000  # it holds two dense matrices of the size of X
 _TOLERANCE = 1e-7  # for the relative error of the held-out residuals
+_BATCH = 16  # strengths, each of which takes two numbers for each row
 
 
 class Spectrum:
@@ -40,28 +44,40 @@ class Spectrum:
         values, vectors = np.linalg.eigh(gram)
         self.rounding = EPS * values[-1]
         self.values, vectors = values[: len(values) - deflated], vectors[:, : len(values) - deflated]
-        self.left: Array = vectors if self.wide else A @ vectors
-        self.right: Array = A.T @ vectors if self.wide else vectors
-        self.moments, self.squares = (
-            self.targets @ self.left,
-            np.square(self.left, out=None if self.wide else A),
-        )
-
-    def score(self, strength: float) -> Score | None:
-        """None where rounding may show, so that the strength needs certified refits."""
-        floor = self.values.min(initial=np.inf) + strength
-        if not (self.values.size and floor * _TOLERANCE > self.rounding > 0) or (self.wide and not strength):
-            return None
-        inverse = 1 / (self.values + strength)
-        coefficients = inverse * self.moments
         if self.wide:
-            residuals, kept = strength * (self.left @ coefficients), strength * (self.squares @ inverse)
-        else:  # two differences, which may cancel
-            residuals, kept = self.targets - self.left @ coefficients, self.free - self.squares @ inverse
-            if not self.rounding * norm(self.targets) < _TOLERANCE * floor * kept.min() * norm(residuals):
-                return None
-        w = self.right @ coefficients
-        point = np.append(w, self.mean - self.means @ w) if self.intercept else w
-        return Score(
-            norm(residuals / kept) ** 2 / (2 * self.total), norm(residuals) ** 2 / (2 * self.total), point
-        )
+            self.left, self.right, self.squares = vectors, A, np.square(vectors)
+        else:
+            self.left, self.right = A @ vectors, vectors.T
+            self.squares = np.square(self.left, out=A)
+        self.moments = self.targets @ self.left
+
+    def scores(self, strengths: list[float]) -> dict[float, Score]:
+        """Those where rounding may show are left out, since they need certified refits."""
+        if not (self.values.size and self.rounding > 0):
+            return {}
+        least = self.rounding / _TOLERANCE - self.values[0]
+        usable = [strength for strength in strengths if strength > least and (strength or not self.wide)]
+        batches = (usable[first : first + _BATCH] for first in range(0, len(usable), _BATCH))
+        return dict(pair for batch in batches for pair in self._batch(batch))
+
+    def _batch(self, strengths: list[float]) -> Iterator[tuple[float, Score]]:
+        """Each array has a row for each strength."""
+        ridge = np.array(strengths)[:, None]
+        inverse = 1 / (self.values + ridge)
+        coefficients = inverse * self.moments
+        residuals, kept = coefficients @ self.left.T, inverse @ self.squares.T
+        if self.wide:
+            w = residuals @ self.right
+            residuals *= ridge
+            kept *= ridge
+        else:
+            w = coefficients @ self.right
+            np.subtract(self.targets, residuals, out=residuals)
+            np.subtract(self.free, kept, out=kept)
+        squares = row_dots(residuals, residuals)
+        doubt = self.rounding * norm(self.targets) * inverse[:, 0]  # the two differences may cancel
+        accurate = self.wide | (doubt < _TOLERANCE * kept.min(axis=1) * np.sqrt(squares))
+        np.divide(residuals, kept, out=residuals, where=accurate[:, None])
+        risks, losses = (np.array([row_dots(residuals, residuals), squares]) / (2 * self.total)).tolist()
+        points = np.column_stack([w, self.mean - w @ self.means]) if self.intercept else w
+        return compress(zip(strengths, map(Score, risks, losses, points)), accurate)

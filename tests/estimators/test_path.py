@@ -191,3 +191,21 @@ def test_the_result_pickles_tabulates_and_plots(strengths):
     np.testing.assert_array_equal(ax.lines[0].get_ydata(), path.risks)
     assert ax.get_xlim()[0] <= strengths[0]
     plt.close(ax.figure)
+
+
+@pytest.mark.parametrize("loss", [ce.Squared(), ce.Logistic()])
+def test_search_skips_only_strengths_that_lose(loss):
+    X, y = sample(3, 400)
+    problem = ce.ERM(loss, X * [100, 1, 1, 0.1], np.sign(y), domain=ce.Box(-0.3, 9), intercept=True)
+    found = penalty_path(problem)
+    steps = found.strengths[-1] / 10 ** (np.arange(40) / 2)
+    skipped = [at for at in steps if at > found.strengths[0] and not np.isclose(at, found.strengths).any()]
+    assert len(skipped) > 5 and penalty_path(problem, skipped).risk > found.risk
+
+
+def test_a_long_list_of_ridge_strengths_keeps_each_with_its_risk():
+    X, y = sample(0, 12, 150)
+    path = penalty_path(ce.ERM(ce.Squared(), X, y, intercept=True), np.logspace(-1, 4, 37))
+    risks, _, points = zip(*(ridge_by_lstsq(X, y, np.ones(12), at, True) for at in path.strengths))
+    np.testing.assert_allclose(path.risks, risks, rtol=1e-7)
+    assert np.linalg.norm(path.fit.solution.point - points[np.argmin(risks)]) < 1e-9
