@@ -1,11 +1,15 @@
 """Online learners, on the same losses and domains as the batch problems."""
 
-from cvx_expconcave.online.averaging import ExponentialWeights
-from cvx_expconcave.online.entropy import ExponentiatedGradient
-from cvx_expconcave.online.gradient import ProjectedGradient
-from cvx_expconcave.online.leaders import FollowRegularizedLeader, PortfolioNewtonStep, VovkAzouryWarmuth
 from cvx_expconcave.online.learner import Learner
-from cvx_expconcave.online.newton import CovarianceNewtonStep, OnlineNewtonStep
+from cvx_expconcave.online.learners.averaging import ExponentialWeights
+from cvx_expconcave.online.learners.entropy import ExponentiatedGradient
+from cvx_expconcave.online.learners.gradient import ProjectedGradient
+from cvx_expconcave.online.learners.leaders import (
+    FollowRegularizedLeader,
+    PortfolioNewtonStep,
+    VovkAzouryWarmuth,
+)
+from cvx_expconcave.online.learners.newton import CovarianceNewtonStep, OnlineNewtonStep
 from cvx_expconcave.online.run import Run
 
 __all__ = [

@@ -13,13 +13,14 @@ from cvx_expconcave.domains.active_set import Face, Geometry
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Position, Region
 from cvx_expconcave.errors import DataError
-from cvx_expconcave.online.callbacks import Callbacks
-from cvx_expconcave.online.chart import Chart, new_chart
-from cvx_expconcave.online.learner import Learner, new_record
-from cvx_expconcave.online.projection import work_space
-from cvx_expconcave.online.quadratic_steps import Rule, take_steps
+from cvx_expconcave.online.learner import Learner
+from cvx_expconcave.online.loops.callbacks import Callbacks
+from cvx_expconcave.online.loops.chart import Chart, new_chart
+from cvx_expconcave.online.loops.projection import work_space
+from cvx_expconcave.online.loops.quadratic_steps import Rule, take_steps
+from cvx_expconcave.online.loops.record import new_record
+from cvx_expconcave.online.loops.tuning import SLOPE, SMOOTHING
 from cvx_expconcave.online.run import Run
-from cvx_expconcave.online.tuning import SLOPE, SMOOTHING
 
 _MOST_COLUMNS = 5000
 
@@ -101,7 +102,7 @@ class QuadraticLearner(Learner):
     def smoothings(self, run: Run) -> Iterator[tuple[int, Array]]:
         """Each row of a run from the start at which the smoothing was set, with its diagonal from then on."""
         region = self.region
-        state, first = self._first_state(region, self._started.columns), 0
+        state, first = self._first_state(region, self._started.reader.columns), 0
         for row in np.union1d(np.flatnonzero(run.retuned), [0]):
             X, y = dense(run.X[first : row + 1]).copy(), run.y[first : row + 1].copy()
             self._advance(state, region, X, y, np.empty(X.shape), new_record(len(X)))

@@ -44,7 +44,7 @@ class Account(NamedTuple):
         return np.maximum(1 - cost * self.turnover, 0) * self.gross
 
 
-@compiled()
+@compiled(reorder_sums=False)
 def _drift(weights: Array, relatives: Array, drifted: Array) -> float:
     """Write the weights at the end of a period, and return the factor by which wealth grew."""
     growth, idle = 0.0, 1.0
@@ -61,7 +61,7 @@ def _drift(weights: Array, relatives: Array, drifted: Array) -> float:
     return growth
 
 
-@compiled()
+@compiled(reorder_sums=False)
 def _book(weights: Array, trades: Array, relatives: Array, gross: Array, turnover: Array) -> None:
     """Fill in the weights of the periods without a trade, and each period's growth and turnover."""
     drifted = np.zeros(weights.shape[1])

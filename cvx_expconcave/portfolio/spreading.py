@@ -14,7 +14,7 @@ _SWEEPS = 5000
 _STEPS = 100
 
 
-@compiled()
+@compiled(reorder_sums=False)
 def _correction(shifted: Array, row: Array, limit: float, lower: Array, upper: Array, least: float) -> float:
     """The change in a row's price, at least `least`, that meets the row; NaN if none does."""
     change, low, high = 0.0, -np.inf, np.inf
@@ -35,7 +35,7 @@ def _correction(shifted: Array, row: Array, limit: float, lower: Array, upper: A
     return np.nan
 
 
-@compiled()
+@compiled(reorder_sums=False)
 def spread(weights: Array, lower: Array, upper: Array, A: Array, b: Array, equalities: int) -> bool:
     """Project in place on lower ≤ w ≤ upper and Aw ≤ b, whose first rows are equalities. It may fail."""
     prices = np.zeros(len(b))

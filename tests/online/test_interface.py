@@ -12,6 +12,8 @@ from scipy import sparse
 
 import cvx_expconcave as ce
 from cvx_expconcave import online
+from cvx_expconcave.online.learners.gradient import State
+from cvx_expconcave.online.loops.record import new_record
 
 CONIC = online.OnlineNewtonStep(ce.Logistic(), DOMAINS["cone"][0])
 each_learner = pytest.mark.parametrize("learner", [*every_learner(), CONIC], ids=str)
@@ -118,6 +120,31 @@ def test_frames_sparse_rows_and_labels():
         stream.update(X[0], "eggs")
     with pytest.raises(ce.DataError, match="no column in X for the weight 'd'"):
         stream.update(frame.iloc[0].rename({"d": "e"}), "ham")
+
+
+def test_columns_that_the_learner_does_not_use_may_be_missing():
+    X, y = examples(ce.Squared(), 20)
+    frame, learner = pd.DataFrame(X, columns=list("abcd")), online.OnlineNewtonStep(ce.Squared())
+    expected = learner.fresh().run(X, y).iterates
+    learner.start(["a", "b", "c", "d"])
+    np.testing.assert_array_equal(learner.copy().run(frame.assign(e=np.nan), y).iterates, expected)
+    rows = frame.assign(e=np.nan).to_dict("records")
+    np.testing.assert_array_equal([learner.update(*pair) for pair in zip(rows, y)][:-1], expected[1:])
+    for x, message in [({"a": 1.0}, "weight 'b'"), ([1, 2, [3], 4], "real numbers"), (list("1234"), "text")]:
+        with pytest.raises(ce.DataError, match=message):
+            learner.update(x, 1.0)
+
+
+def test_rounding_does_not_depend_on_where_the_arrays_lie():
+    """A loop that stores and sums is vectorised only where its arrays are far apart."""
+    random, learner = np.random.default_rng(0), online.ProjectedGradient(ce.Squared())
+    region = learner.start(4).region
+    for w, x in random.normal(size=(50, 2, 4)):
+        near, far = np.resize(w, (2, 100, 4))
+        for rows, played in ((near, near[1:2]), (far, far[-1:])):
+            state = State(rows[0], np.array([50.0, 0.0]), np.inf, None)
+            learner._advance(state, region, x[None], np.ones(1), played, new_record(1))
+        np.testing.assert_array_equal(near[0], far[0])
 
 
 @pytest.mark.parametrize("labels", [[1, 0, 1], [0, 1, 1], [1, -1, 1], [True, False, True], [0.0, 0.0, 2.0]])

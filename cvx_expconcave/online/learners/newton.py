@@ -12,8 +12,8 @@ from cvx_expconcave.domains.support import diameter, prediction_range, radius
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Loss
 from cvx_expconcave.online.learner import positive_or_none
+from cvx_expconcave.online.loops.quadratic_steps import Rule
 from cvx_expconcave.online.quadratic import QuadraticLearner
-from cvx_expconcave.online.quadratic_steps import Rule
 
 
 class NewtonStep(QuadraticLearner):

@@ -1,4 +1,4 @@
-"""Finite sets of points that stand for a prior on a domain."""
+"""The points of a prior: the user's own, the nodes of a quadrature, or samples."""
 
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ from cvx_expconcave.data.rows import dense
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.errors import DataError
-from cvx_expconcave.online.quadrature import quadrature
-from cvx_expconcave.online.sampling import members, sample
+from cvx_expconcave.online.priors.quadrature import quadrature
+from cvx_expconcave.online.priors.sampling import members, sample
 
 _SAMPLES = 10_000
 _MOST_ENTRIES = 2 * 10**8

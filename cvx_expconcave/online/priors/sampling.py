@@ -11,7 +11,7 @@ from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.domains.support import Support
 from cvx_expconcave.errors import DataError
-from cvx_expconcave.online.walk import walk
+from cvx_expconcave.online.priors.walk import walk
 
 Proposal = Callable[[int], Array]
 

@@ -7,8 +7,8 @@ total loss. Nothing here depends on the units of a column or of the loss.
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.online.callbacks import call
-from cvx_expconcave.online.dense import inner_kernel, outer_kernel
+from cvx_expconcave.online.loops.callbacks import call
+from cvx_expconcave.online.loops.dense import inner_kernel, outer_kernel
 
 _BOLDNESS = 2.5
 _PRIOR_ROWS = 0.25  # the smoothing is worth this many rows for each nonzero entry of a row

@@ -11,8 +11,8 @@ from cvx_expconcave.domains.region import Region
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Loss, PortfolioLog, Squared
 from cvx_expconcave.online.learner import positive, positive_or_none
+from cvx_expconcave.online.loops.quadratic_steps import Rule, take_forward_steps
 from cvx_expconcave.online.quadratic import QuadraticLearner
-from cvx_expconcave.online.quadratic_steps import Rule, take_forward_steps
 
 
 class FollowRegularizedLeader(QuadraticLearner):

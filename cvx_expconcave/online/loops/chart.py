@@ -6,7 +6,7 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.domains.active_set import Face, Geometry, eliminate
-from cvx_expconcave.online.dense import add_outer, dot, inner_kernel, multiply, outer_kernel
+from cvx_expconcave.online.loops.dense import add_outer, dot, inner_kernel, multiply, outer_kernel
 
 _LIFETIME = 1000  # updates that one inverse serves, beyond 10 for each column
 _LEAST_PIVOT = 1e-7  # relative to the diagonal; below it an explicit inverse is too coarse

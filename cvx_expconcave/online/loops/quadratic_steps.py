@@ -8,12 +8,12 @@ from cvx_expconcave.arrays import Array
 from cvx_expconcave.domains.active_set import Face, Geometry
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.domains.support import radius
-from cvx_expconcave.online import tuning
-from cvx_expconcave.online.callbacks import call
-from cvx_expconcave.online.chart import LIFE, Chart
-from cvx_expconcave.online.dense import dot, inner_kernel
-from cvx_expconcave.online.learner import PREDICTION, RETUNED, STEP_SIZE, WEIGHT
-from cvx_expconcave.online.projection import move
+from cvx_expconcave.online.loops import tuning
+from cvx_expconcave.online.loops.callbacks import call
+from cvx_expconcave.online.loops.chart import LIFE, Chart
+from cvx_expconcave.online.loops.dense import dot, inner_kernel
+from cvx_expconcave.online.loops.projection import move
+from cvx_expconcave.online.loops.record import PREDICTION, RETUNED, STEP_SIZE, WEIGHT
 
 
 class Rule(NamedTuple):

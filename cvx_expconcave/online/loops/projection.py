@@ -10,8 +10,8 @@ import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array
 from cvx_expconcave.domains.active_set import Face, Geometry, minimize
-from cvx_expconcave.online.callbacks import call
-from cvx_expconcave.online.chart import (
+from cvx_expconcave.online.loops.callbacks import call
+from cvx_expconcave.online.loops.chart import (
     CHURN,
     LIFE,
     LOOSE,
@@ -23,7 +23,7 @@ from cvx_expconcave.online.chart import (
     free,
     restrict,
 )
-from cvx_expconcave.online.dense import add_outer, dot, inner_kernel, multiply, outer_kernel, spliced
+from cvx_expconcave.online.loops.dense import add_outer, dot, inner_kernel, multiply, outer_kernel, spliced
 
 _LARGEST_UPDATE = 1e3  # an update that shrinks the inverse by more would cancel too many digits
 _BALL_ROUNDS = 150

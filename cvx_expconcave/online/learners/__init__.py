@@ -1,0 +1,1 @@
+"""The algorithms: their settings, their rules and their state."""

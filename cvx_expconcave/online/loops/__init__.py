@@ -1,0 +1,1 @@
+"""The compiled loops that take the steps, and the projections inside them."""

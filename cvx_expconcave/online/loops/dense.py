@@ -1,0 +1,67 @@
+"""The arithmetic of a step, on the leading part of vectors and matrices."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cvx_expconcave.arrays import Array
+from cvx_expconcave.kernels import Function, compiled
+
+
+def _kernel(**options: Any) -> Callable[[Function], Function]:
+    """Sums keep their order. Otherwise their rounding can depend on the addresses of a loop's arrays."""
+
+    def decorate(function: Function) -> Function:
+        kernel = compiled(reorder_sums=False)(function)
+        kernel.options.update(options)  # type: ignore[attr-defined]
+        return kernel
+
+    return decorate
+
+
+# A kernel that allocates nothing does without the reference counts that triple a step's time.
+inner_kernel = _kernel(_nrt=False, forceinline=True)
+# It is pasted into its callers, since each level of calls would optimise its callees again.
+spliced = _kernel(_nrt=False, forceinline=True, inline="always")
+# An ordinary kernel states its options, or it would inherit those of an inner one that calls it.
+outer_kernel = _kernel(_nrt=True, forceinline=False)
+
+
+@inner_kernel
+def dot(left: Array, right: Array, count: int) -> float:
+    total = 0.0
+    for j in range(count):
+        total += left[j] * right[j]
+    return total
+
+
+@inner_kernel
+def multiply(matrix: Array, vector: Array, product: Array, count: int) -> None:
+    """Four rows at a time, since short rows spend most of their time starting and ending the loop."""
+    for block in range(count // 4):
+        i, a, b, c, d = 4 * block, 0.0, 0.0, 0.0, 0.0
+        for j in range(count):
+            a += matrix[i, j] * vector[j]
+            b += matrix[i + 1, j] * vector[j]
+            c += matrix[i + 2, j] * vector[j]
+            d += matrix[i + 3, j] * vector[j]
+        product[i], product[i + 1], product[i + 2], product[i + 3] = a, b, c, d
+    for i in range(count - count % 4, count):
+        product[i] = dot(matrix[i], vector, count)
+
+
+@inner_kernel
+def add_outer(matrix: Array, vector: Array, weight: float, count: int) -> None:
+    for i in range(count):
+        factor = weight * vector[i]
+        for j in range(count):
+            matrix[i, j] += factor * vector[j]
+
+
+@outer_kernel
+def add_rows(total: Array, rows: Array) -> Array:
+    """In order, so that the sum does not depend on how the stream was cut into batches."""
+    total = total.copy()
+    for t in range(len(rows)):
+        for j in range(len(total)):
+            total[j] += rows[t, j]
+    return total

@@ -1,0 +1,58 @@
+"""The compiled loop of projected gradient descent."""
+
+import numpy as np
+
+from cvx_expconcave.arrays import Array
+from cvx_expconcave.domains.active_set import Face, Geometry
+from cvx_expconcave.online.loops.callbacks import call
+from cvx_expconcave.online.loops.chart import Chart
+from cvx_expconcave.online.loops.dense import dot, inner_kernel
+from cvx_expconcave.online.loops.projection import move
+from cvx_expconcave.online.loops.record import PREDICTION, STEP_SIZE
+from cvx_expconcave.online.loops.tuning import damping
+
+_SQUARES, _REACH = range(2)
+
+
+@inner_kernel
+def take_steps(
+    fixed_step: float, diameter: float, w: Array, start: Array, sums: Array, geometry: Geometry,
+    general: tuple[bool, Array, Array, Face, Chart, Array, int] | None,
+    slope_at: int, X: Array, y: Array, played: Array, record: Array,
+) -> int:  # fmt: skip
+    size = len(w)
+    for t in range(len(X)):
+        x, travelled = X[t], 0.0
+        for j in range(size):
+            played[t, j] = w[j]
+            travelled += (w[j] - start[j]) ** 2
+        z = record[PREDICTION, t] = dot(w, x, size)
+        derivative, square, step_size = call(slope_at, z, y[t]), dot(x, x, size), fixed_step
+        sums[_SQUARES] += derivative**2 * square
+        if not np.isfinite(sums[_SQUARES]):
+            return t
+        if np.isnan(fixed_step):
+            if derivative**2 * square == 0:
+                step_size = 0.0
+            elif diameter < np.inf:
+                step_size = diameter / np.sqrt(2 * sums[_SQUARES])
+            else:
+                sums[_REACH] = max(sums[_REACH], np.sqrt(travelled))
+                step_size = (sums[_REACH] or (abs(z) + abs(y[t]) or 1.0) / np.sqrt(square)) / np.sqrt(
+                    sums[_SQUARES]
+                )
+                step_size *= damping(slope_at, z, y[t], derivative, step_size * square)
+        record[STEP_SIZE, t], force = step_size, step_size * derivative
+        if general is None:
+            for j in range(size):
+                w[j] = min(max(w[j] - force * x[j], geometry.lower[j]), geometry.upper[j])
+            length = np.sqrt(dot(w, w, size))
+            if not length < np.inf:
+                return t
+            for j in range(size if length > geometry.l2_radius else 0):
+                w[j] *= geometry.l2_radius / length
+        else:
+            leader, identity, slope, face, chart, work, conic = general
+            if not move(identity, slope, x, 0.0, force, leader, geometry, face, chart, work, conic):
+                return t
+    return len(X)

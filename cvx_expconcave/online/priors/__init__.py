@@ -1,0 +1,1 @@
+"""Finite sets of points that stand for a prior on a domain."""
