@@ -26,11 +26,10 @@ class _TooSlow(Exception):
 class Kernel:
     """A function that numba compiles on first use, and caches on disk where a folder is writable."""
 
-    def __init__(self, function: Callable[..., Any], reorder_sums: bool, portable: bool = False) -> None:
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any], portable: bool) -> None:
         update_wrapper(self, function)
         self._function, self._portable = function, portable
-        fastmath = reorder_sums and {"reassoc", "contract"}
-        self.options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+        self.options = {"nogil": True, "error_model": "numpy", **options}
 
     @cached_property
     def _native(self) -> Any:
@@ -55,14 +54,15 @@ class Kernel:
         return self._function(*arguments)
 
 
-def compiled(reorder_sums: bool = True) -> Callable[[Function], Function]:
+def compiled(reorder_sums: bool = True, **options: Any) -> Callable[[Function], Function]:
     """Make a kernel. Reordering lets sums vectorise; infinities and NaN keep their meaning either way."""
-    return lambda function: cast(Function, Kernel(function, reorder_sums))
+    options["fastmath"] = reorder_sums and {"reassoc", "contract"}
+    return lambda function: cast(Function, Kernel(function, options, portable=False))
 
 
-def portable(function: Function) -> Function:
+def portable(**options: Any) -> Callable[[Function], Function]:
     """Make a kernel that uses only + − × ÷ √, in a fixed order, so that Python gets the same bits from it."""
-    return cast(Function, Kernel(function, reorder_sums=False, portable=True))
+    return lambda function: cast(Function, Kernel(function, options | {"fastmath": False}, portable=True))
 
 
 def without_numba_at_first(job: Callable[[], Outcome]) -> Outcome:

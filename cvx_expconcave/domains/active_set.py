@@ -43,7 +43,7 @@ class Face(NamedTuple):
     multipliers: Array  # for each row, the L1 ball, then the L2 ball as ½‖x‖²
 
 
-@compiled()
+@compiled(forceinline=True)
 def _long_dot(left: Array, right: Array, count: int) -> float:
     total = 0.0
     for j in range(count):
@@ -51,7 +51,7 @@ def _long_dot(left: Array, right: Array, count: int) -> float:
     return total
 
 
-@portable
+@portable(forceinline=True)
 def _dot(left: Array, right: Array, count: int) -> float:
     if count > PORTABLE_SIZE:
         return _long_dot(left, right, count)
@@ -61,13 +61,13 @@ def _dot(left: Array, right: Array, count: int) -> float:
     return total
 
 
-@portable
+@portable(forceinline=True)
 def _copy(source: Array, target: Array) -> None:
     for j in range(len(source)):
         target[j] = source[j]
 
 
-@portable
+@portable()
 def _copy_face(source: Face, target: Face) -> None:
     _copy(source.point, target.point)
     _copy(source.fixed, target.fixed)
@@ -75,14 +75,14 @@ def _copy_face(source: Face, target: Face) -> None:
     _copy(source.active, target.active)
 
 
-@portable
+@portable(forceinline=True)
 def _row(geometry: Geometry, face: Face, r: int) -> tuple[Array, float]:
     if r < len(geometry.b):
         return geometry.A[r], geometry.b[r]
     return face.sign, geometry.l1_radius
 
 
-@portable
+@portable(forceinline=True)
 def _slack(row: Array, limit: float, x: Array) -> tuple[float, float]:
     """limit − row·x, and the rounding in it."""
     slack, size = limit, abs(limit)
@@ -92,7 +92,7 @@ def _slack(row: Array, limit: float, x: Array) -> tuple[float, float]:
     return slack, 16 * EPS * size
 
 
-@portable
+@portable(forceinline=True)
 def _limits(geometry: Geometry, face: Face, j: int, in_orthant: bool) -> tuple[float, float]:
     lower, upper = geometry.lower[j], geometry.upper[j]
     if in_orthant and face.sign[j] > 0:
@@ -102,7 +102,7 @@ def _limits(geometry: Geometry, face: Face, j: int, in_orthant: bool) -> tuple[f
     return lower, upper
 
 
-@portable
+@portable()
 def eliminate(table: Array, scale: Array) -> Array:
     """Gauss–Jordan elimination on the first `len(scale)` columns. Returns each row's pivot, or −1.
 
@@ -134,7 +134,7 @@ def eliminate(table: Array, scale: Array) -> Array:
     return pivots
 
 
-@portable
+@portable()
 def _factor(matrix: Array, sizes: Array) -> None:
     """Cholesky of the upper triangle into the lower, with reciprocal pivots, damped if it is singular."""
     count = len(matrix)
@@ -154,7 +154,7 @@ def _factor(matrix: Array, sizes: Array) -> None:
             damping, i = max(16 * damping, 2 * _PIVOT_FLOOR), 0
 
 
-@portable
+@portable()
 def _descend(factor: Array, table: Array, basic: Array, loose: Array, slope: Array, step: Array) -> None:
     """The Newton step on the face for a gradient. Basic entries follow the loose ones through `table`."""
     count = len(loose)
@@ -175,7 +175,7 @@ def _descend(factor: Array, table: Array, basic: Array, loose: Array, slope: Arr
         step[basic[r]] = -_dot(table[r], reduced, count)
 
 
-@portable
+@portable()
 def _gradient(H: Array, g: Array, offset: Array, x: Array, shift: Array, slope: Array, noise: Array) -> None:
     for i in range(len(g)):
         slope[i], noise[i] = g[i] + shift[i] * x[i], 8 * EPS * (abs(g[i]) + abs(shift[i] * x[i]))
@@ -187,7 +187,7 @@ def _gradient(H: Array, g: Array, offset: Array, x: Array, shift: Array, slope: 
             noise[i] += 8 * EPS * abs(term)
 
 
-@portable
+@portable()
 def _solve_face(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, work: Array) -> None:
     """Put the point on its active rows, and find the step to the minimiser on the face.
 
@@ -275,7 +275,16 @@ def _solve_face(H: Array, g: Array, center: Array, geometry: Geometry, face: Fac
             face.multipliers[rows[k]] = 0.0
 
 
-@portable
+@portable()
+def _squared_length(H: Array, row: Array, shift: Array) -> float:
+    """Of a row, in the units that the curvature sets."""
+    total = np.float64(0.0)
+    for j in range(len(row)):
+        total += row[j] * row[j] / (H[j, j] + shift[j])
+    return total
+
+
+@portable()
 def _release(H: Array, geometry: Geometry, face: Face, work: Array, barred: Array, every: bool) -> int:
     """Free the constraint that holds the objective up most, or all such. Returns its index, or −1."""
     x, size = face.point, len(face.point)
@@ -290,10 +299,8 @@ def _release(H: Array, geometry: Geometry, face: Face, work: Array, barred: Arra
             gain = (max(up, down) - noise[k]) / np.sqrt(H[k, k] + shift[k])
             side = np.sign(x[k]) if x[k] != 0 else (1.0 if up > down else -1.0)
         elif k >= size + geometry.equalities and face.multipliers[k - size] < 0:
-            row, length = _row(geometry, face, k - size)[0], 0.0
-            for j in range(size):
-                length += row[j] * row[j] / (H[j, j] + shift[j])
-            gain = -face.multipliers[k - size] * np.sqrt(length)
+            row = _row(geometry, face, k - size)[0]
+            gain = -face.multipliers[k - size] * np.sqrt(_squared_length(H, row, shift))
         if gain > best_gain and not barred[k]:
             best, best_gain, best_side = k, 0.0 if every else gain, side
             if every:
@@ -303,7 +310,7 @@ def _release(H: Array, geometry: Geometry, face: Face, work: Array, barred: Arra
     return best
 
 
-@portable
+@portable()
 def _hold(geometry: Geometry, face: Face, k: int, held: bool, side: float) -> None:
     if k >= len(face.point):
         face.active[k - len(face.point)] = held
@@ -313,8 +320,8 @@ def _hold(geometry: Geometry, face: Face, k: int, held: bool, side: float) -> No
             face.sign[k] = side
 
 
-@portable
-def _peg(geometry: Geometry, face: Face) -> int:
+@portable()
+def _peg(H: Array, geometry: Geometry, face: Face, shift: Array) -> int:
     """Hold the violated constraints. Returns how many there are, or −1 if the working set is at odds."""
     x, in_orthant = face.point, face.active[-1]
     below, above, rows_active, count = 0.0, 0.0, False, 0
@@ -324,6 +331,9 @@ def _peg(geometry: Geometry, face: Face) -> int:
             face.sign[j] = np.sign(clipped)
         lower, upper = _limits(geometry, face, j, in_orthant)
         below, above = below + max(lower - x[j], 0.0), above + max(x[j] - upper, 0.0)
+    room, depths = len(x), np.zeros(len(face.active))
+    for j in range(len(x)):
+        room -= 1 if face.fixed[j] else 0
     for r in range(len(face.active)):
         rows_active |= face.active[r]
         row, limit = _row(geometry, face, r)
@@ -331,8 +341,19 @@ def _peg(geometry: Geometry, face: Face) -> int:
         if face.active[r] and not abs(slack) <= 1e3 * rounding:
             return -1
         if not face.active[r] and slack < -rounding:
-            face.active[r] = True
+            depths[r] = -slack / np.sqrt(_squared_length(H, row, shift))
             count += 1
+        room -= 1 if face.active[r] else 0
+    if count > 0:
+        for r in range(geometry.equalities, len(geometry.b)):
+            if face.active[r] and face.multipliers[r] < 0:
+                face.active[r] = False
+                room += 1
+    for _ in range(min(count, max(room // 2, 1))):  # the deepest first: all of them may leave no point
+        deepest = 0
+        for r in range(len(depths)):
+            deepest = r if depths[r] > depths[deepest] else deepest
+        face.active[deepest], depths[deepest] = True, -1.0
     for j in range(len(x)):
         # Under a budget row, pegging both sides at once would leave nothing free to meet it.
         lower, upper = _limits(geometry, face, j, in_orthant)
@@ -344,7 +365,7 @@ def _peg(geometry: Geometry, face: Face) -> int:
     return count
 
 
-@portable
+@portable()
 def _leap(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, work: Array) -> bool:
     """Change many constraints at a time while that helps. Returns whether it reached the minimiser."""
     x, size = face.point, len(g)
@@ -355,7 +376,7 @@ def _leap(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
         _solve_face(H, g, center, geometry, face, work)
         for j in range(size):
             x[j] += work[1, j]
-        violated = _peg(geometry, face)
+        violated = _peg(H, geometry, face, work[0])
         if violated < 0:
             break
         if violated == 0:
@@ -373,7 +394,7 @@ def _leap(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
     return False
 
 
-@portable
+@portable()
 def _walk(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, work: Array) -> bool:
     """Change one constraint at a time, never leaving the polytope. Returns whether it finished."""
     x, size, step = face.point, len(g), work[1]
@@ -426,7 +447,7 @@ def _walk(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
     return False
 
 
-@portable
+@portable()
 def minimize(H: Array, g: Array, center: Array, geometry: Geometry, face: Face) -> bool:
     """Move `face` to the minimiser. H needs a positive diagonal. Returns whether it finished."""
     x, radius, width = face.point, geometry.l2_radius, geometry.width
@@ -475,7 +496,7 @@ def minimize(H: Array, g: Array, center: Array, geometry: Geometry, face: Face) 
     return False
 
 
-@portable
+@portable()
 def minimize_each(
     H: Array, gradients: Array, removed: Array, geometry: Geometry, start: Face, points: Array, prices: Array
 ) -> None:
