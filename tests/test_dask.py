@@ -31,7 +31,8 @@ def two_workers():
 
 @pytest.fixture
 def cluster(two_workers):
-    with dask.config.set(scheduler=two_workers):
+    # The client itself must stay out of the configuration, which Dask pickles to replace a dead worker.
+    with two_workers.as_current(), dask.config.set(scheduler="distributed"):
         yield two_workers
 
 
@@ -176,15 +177,14 @@ def test_the_first_nan_is_named_whichever_worker_meets_it(cluster):
         ce.ERM(ce.Logistic(), uneven(X), y)
 
 
-def test_results_are_the_same_on_every_scheduler(two_workers):
+def test_results_are_the_same_on_every_scheduler(cluster):
     X, y = sample(3000)
-    with dask.config.set(scheduler=two_workers):
-        problem = ce.ERM(ce.Logistic(), da.from_array(X, (150, 4)), y)
-        w = problem.solve().w
+    problem = ce.ERM(ce.Logistic(), da.from_array(X, (150, 4)), y)
+    w = problem.solve().w
     for scheduler in ("synchronous", "threads"):
         with dask.config.set(scheduler=scheduler):
             np.testing.assert_array_equal(problem.solve().w, w)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(problem)).solve().w, w)
+            np.testing.assert_array_equal(pickle.loads(pickle.dumps(problem)).solve().w, w)
 
 
 def test_the_workers_hold_only_what_fits(cluster, monkeypatch):
@@ -228,6 +228,7 @@ def test_killing_a_worker_mid_fit_changes_nothing(cluster, tmp_path):
     assert len(workers - set(cluster.nthreads())) == 1
     np.testing.assert_array_equal(shaken.w, calm.w)
     assert (shaken.objective, shaken.error_bound) == (calm.objective, calm.error_bound)
+    cluster.wait_for_workers(2, timeout=120)  # for the tests that follow
 
 
 def cuts(count):
