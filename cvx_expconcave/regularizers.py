@@ -2,20 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.arguments import number
 from cvx_expconcave.data.functions import UserFunction
 from cvx_expconcave.errors import DataError
-
-
-def _nonnegative(number: Any, name: str) -> float:
-    if not isinstance(number, Real) or not 0 <= float(number) < np.inf:
-        raise DataError(f"{name} must be a finite number of at least 0, not {number!r}")
-    return float(number)
 
 
 @dataclass(frozen=True)
@@ -29,7 +23,7 @@ class Ridge:
     strength: float = 1.0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "strength", _nonnegative(self.strength, "the ridge strength"))
+        object.__setattr__(self, "strength", number(self.strength, "the ridge strength"))
 
     @property
     def modulus(self) -> float:
@@ -58,7 +52,7 @@ class Regularizer:
 
     def __init__(self, expression: Callable[[Any], Any], modulus: float) -> None:
         self._expression = UserFunction(expression, "the regulariser")
-        self._modulus = _nonnegative(modulus, "the modulus")
+        self._modulus = number(modulus, "the modulus")
 
     def __repr__(self) -> str:
         return f"Regularizer({self._expression!r}, modulus={self.modulus})"

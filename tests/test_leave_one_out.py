@@ -183,3 +183,21 @@ def test_progress_shows_only_on_a_terminal_and_an_interrupt_stops_it(monkeypatch
 def test_a_domain_of_one_point():
     fit = ce.ERM(ce.PortfolioLog(), sample("portfolio", 250, 1)[0], domain=ce.Simplex()).solve()
     assert (fit.leave_one_out().weights == 1).all()
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_ridge_weights_formed_on_demand_match_the_held_out_predictions(intercept):
+    random = np.random.default_rng(3)
+    X, y = random.normal(size=(300, 6)), random.normal(size=300)
+    weight = random.exponential(size=300) * (np.arange(300) % 7 > 0)
+    problem = ce.ERM(ce.Squared(), X, y, sample_weight=weight, intercept=intercept)
+    folds = problem.solve().leave_one_out()
+    stored = pickle.dumps(folds)
+    assert X[5].tobytes() not in stored
+    for result in (folds, pickle.loads(stored)):
+        refits = [problem.without(row).solve() for row in range(0, 300, 29)]
+        np.testing.assert_allclose(result.weights[::29], [refit.w for refit in refits], atol=1e-13)
+        np.testing.assert_allclose(
+            result.predictions, (X * result.weights).sum(1) + result.intercepts, atol=1e-14
+        )
+        assert not result.points.flags.writeable

@@ -122,6 +122,8 @@ def read_matching(X: Any, columns: Columns) -> Table:
         values = values[:, [table.columns.position(column) for column in columns.names]]
     if values.shape[1] != len(columns):
         raise DataError(f"X has {values.shape[1]} columns, but the model has {len(columns)}")
+    if isinstance(values, np.ndarray):  # BLAS rounds differently for each layout
+        values = np.ascontiguousarray(values)
     table = Table(values, columns, table.row_labels)
     table.require_finite()
     return table

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array, row_dots, row_norms
+from cvx_expconcave.arrays import Array, norm, row_dots, row_norms
 from cvx_expconcave.data.rows import Block
 from cvx_expconcave.leave_one_out.local_model import LocalModel, Whitened
 from cvx_expconcave.leave_one_out.remainders import Oracle, Remainder, select
@@ -25,12 +25,15 @@ class Removal(NamedTuple):
     rows: Whitened
     slope: Array
     curvature: Array
-    leverage: Array
+    length: Array  # of the whitened row
+    kept: Array  # 1 − leverage
 
     def select(self, which: Array) -> "Removal":
-        return Removal(
-            select(self.rows, which), self.slope[which], self.curvature[which], self.leverage[which]
-        )
+        return Removal(select(self.rows, which), *(array[which] for array in self[1:]))
+
+    def multiples(self, along: Array) -> Array:
+        """An unconstrained step is this multiple of its row, less the gradient g. `along` is each row · g."""
+        return (self.slope - self.curvature * along) / self.kept
 
 
 def removal(model: LocalModel, block: Block) -> Removal:
@@ -40,19 +43,20 @@ def removal(model: LocalModel, block: Block) -> Removal:
             np.where(block.weight > 0, block.weight * derivative(rows.z, block.y), 0.0)
             for derivative in (model.loss.slope, model.loss.curvature)
         )
-    return Removal(rows, slope, curvature, curvature * row_dots(rows.Z, rows.Z))
+    squares = row_dots(rows.Z, rows.Z)
+    return Removal(rows, slope, curvature, np.sqrt(squares), 1 - curvature * squares)
 
 
 def first_lengths(own: Removal) -> Array:
     """The length of each fold's unconstrained Newton step."""
-    return np.abs(own.slope) * row_norms(own.rows.Z) / np.maximum(1 - own.leverage, 1e-300)
+    return np.abs(own.slope) * own.length / np.maximum(own.kept, 1e-300)
 
 
 def _step(
     model: LocalModel, own: Removal, remainder: Array | None
 ) -> tuple[Array | None, Array, Array | float]:
     """Minimise each fold's model. Returns the points (if needed here), the steps, and what is left over."""
-    Z, kept = own.rows.Z, 1 - own.leverage
+    Z = own.rows.Z
     if model.solver is None:
         rest = model.gradient @ model.basis
         if remainder is None:
@@ -60,7 +64,7 @@ def _step(
         else:
             rest = rest + remainder
             along = row_dots(Z, rest)
-        steps = Z * ((own.slope - own.curvature * along) / kept)[:, None]
+        steps = Z * own.multiples(along)[:, None]
         return None, np.subtract(steps, rest, out=steps), 0.0
     change = -Z * own.slope[:, None] + (0 if remainder is None else remainder)
     removed = Z * np.sqrt(own.curvature)[:, None]
@@ -83,12 +87,11 @@ def _points(model: LocalModel, points: Array | None, steps: Array) -> Array:
 
 
 def _bounds(
-    model: LocalModel, own: Removal, steps: Array, residual: Array | float, missed: Remainder | None
+    model: LocalModel, own: Removal, lengths: Array, residual: Array | float, missed: Remainder | None
 ) -> tuple[Array, Array]:
     """Each fold's distance from its minimiser, in the model's norm and in the Euclidean one."""
-    kept = np.maximum(1 - own.leverage, 0)
-    pull = np.abs(own.slope) * row_norms(own.rows.Z)
-    residual = residual + model.noise + model.skew * (row_norms(steps) + pull)
+    kept = np.maximum(own.kept, 0)
+    residual = residual + model.noise + model.skew * (lengths + np.abs(own.slope) * own.length)
     floor = kept if missed is None else (1 - missed.share) * kept - missed.excess
     distance = np.where(floor > 2 * model.skew, residual / (floor - model.skew), np.inf)
     stretch: Array | float = model.stretch
@@ -106,30 +109,48 @@ def settle(model: LocalModel, block: Block, oracle: Oracle | None, start: Array 
         else:
             points, steps = start, (start - model.center) @ model.cobasis
         if oracle is None:
-            bounds = _bounds(model, own, steps, left, None)[1] if model.loss.quadratic else np.inf
+            bounds = _bounds(model, own, row_norms(steps), left, None)[1] if model.loss.quadratic else np.inf
             settled = np.broadcast_to(bounds <= model.tolerance, len(steps))
             return Folds(_points(model, points, steps), np.where(settled, bounds, np.nan))
         return _iterate(model, own, oracle, steps)
 
 
+def closed_form(model: LocalModel, block: Block) -> tuple[Array, Array, Array]:
+    """Fitted and held-out predictions and error bounds, for a quadratic loss with no constraints."""
+    with np.errstate(all="ignore"):
+        own, rest = removal(model, block), model.gradient @ model.basis
+        along = own.rows.Z @ rest
+        signed = own.multiples(along) * own.length
+        bounds = _bounds(model, own, np.abs(signed) + norm(rest), 0.0, None)[1]
+        return own.rows.z, own.rows.z + (signed * own.length - along), bounds
+
+
 def _iterate(model: LocalModel, own: Removal, oracle: Oracle, steps: Array) -> Folds:
     folds = Folds(np.empty((len(steps), len(model.center))), np.full(len(steps), np.nan))
-    open_, moved = np.arange(len(steps)), row_norms(steps)
-    margin = 2 * model.tolerance / (model.stretch or 1.0)
+    open_, lengths = np.arange(len(steps)), row_norms(steps)
+    moved, margin = lengths, 2 * model.tolerance / (model.stretch or 1.0)
     for _ in range(_ITERATIONS):
-        pads = np.minimum(row_norms(steps) / 8, moved) + margin
+        pads = np.minimum(lengths / 8, moved) + margin
         missed = oracle(own.rows, steps, pads)
         points, next_steps, left = _step(model, own, missed.vector)
-        before, moved, steps = moved, row_norms(next_steps - steps), next_steps
+        before, moved, steps, lengths = (
+            moved,
+            row_norms(next_steps - steps),
+            next_steps,
+            row_norms(next_steps),
+        )
         # The remainder was taken before the last step, and differs after it by at most change · moved.
-        distance, bounds = _bounds(model, own, steps, left + missed.error + missed.change * moved, missed)
+        distance, bounds = _bounds(model, own, lengths, left + missed.error + missed.change * moved, missed)
         settled = (bounds <= model.tolerance) & (moved + distance <= pads)
         folds.points[open_] = _points(model, points, steps)
         folds.error_bounds[open_[settled]] = bounds[settled]
-        floor = _bounds(model, own, steps, missed.error, missed)[1]
+        floor = _bounds(model, own, lengths, missed.error, missed)[1]
         hopeful = (floor < model.tolerance) | ((moved > 30 * missed.error) & (moved > pads / 4))
         going = np.flatnonzero(~settled & hopeful & (moved < 0.7 * before))
         if not len(going):
             break
-        open_, own, steps, moved = open_[going], own.select(going), steps[going], moved[going]
+        own, (open_, steps, moved, lengths) = (
+            own.select(going),
+            (a[going] for a in (open_, steps, moved, lengths)),
+        )
     return folds

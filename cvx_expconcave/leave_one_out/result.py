@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -136,6 +136,19 @@ class LeaveOneOut(Result):
         )
 
 
+class _Deferred(LeaveOneOut):
+    """Forms its points when they are first read. Tuning and risk estimates never read them."""
+
+    _form_points: Callable[[], Array]
+
+    @cached_property
+    def points(self) -> Array:  # type: ignore[override]
+        return frozen(self._form_points())
+
+    def __reduce__(self) -> tuple[Any, ...]:  # without the rows
+        return LeaveOneOut, tuple(getattr(self, field.name) for field in fields(self))
+
+
 def own_predictions(X: Matrix, points: Array) -> Array:
     """Each row's prediction by its own point."""
     return row_dots(X, points) if isinstance(X, np.ndarray) else X.multiply(points).sum(axis=1)
@@ -144,23 +157,32 @@ def own_predictions(X: Matrix, points: Array) -> Array:
 def assemble(
     objective: Objective, solution: Solution, row_labels: Sequence[Any], positions: Array | None, folds: Folds
 ) -> LeaveOneOut:
-    X, y, weight, rows = objective.rows.take(slice(None) if positions is None else positions)
-    points, loss = folds.points, objective.loss
-    predictions = own_predictions(X, points)
-    with np.errstate(all="ignore"):
-        losses, before = loss.value(predictions, y), loss.value(X @ solution.point, y)
-        stability = np.where(
-            losses == before, 0.0, losses - before
-        )  # both are infinite on some unweighted rows
-    return LeaveOneOut(
-        rows,
-        row_labels,
-        objective.columns.names,
-        solution.point,
-        points,
-        predictions,
-        losses,
-        stability,
-        folds.error_bounds,
-        weight,
+    own = objective.rows.take(slice(None) if positions is None else positions)
+    predictions = own.X @ solution.point, own_predictions(own.X, folds.points)
+    return from_predictions(
+        objective, solution, row_labels, own, *predictions, folds.error_bounds, folds.points
     )
+
+
+def from_predictions(
+    objective: Objective,
+    solution: Solution,
+    row_labels: Sequence[Any],
+    own: Block,
+    fitted: Array,
+    held_out: Array,
+    error_bounds: Array,
+    points: Array | Callable[[], Array],
+) -> LeaveOneOut:
+    """`points` may be a function that forms them."""
+    with np.errstate(all="ignore"):
+        losses, before = objective.loss.value(held_out, own.y), objective.loss.value(fitted, own.y)
+        stability = np.where(losses == before, 0.0, losses - before)  # both may be infinite at weight 0
+    head = own.position, row_labels, objective.columns.names, solution.point
+    tail = held_out, losses, stability, error_bounds, own.weight
+    if not callable(points):
+        return LeaveOneOut(*head, points, *tail)
+    result = _Deferred(*head, np.empty(0), *tail)
+    del vars(result)["points"]
+    vars(result)["_form_points"] = points
+    return result

@@ -1,6 +1,7 @@
 """Run the folds through ever surer stages; what none of them settles is refitted."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,17 @@ import numpy as np
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.dataset import fetched_labels
 from cvx_expconcave.data.labels import quoted
-from cvx_expconcave.data.rows import Block, MemoryRows
+from cvx_expconcave.data.rows import Block, MemoryRows, block_rows
 from cvx_expconcave.display import Progress
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.engines.choice import solve, with_hessian
 from cvx_expconcave.engines.matrix_free.row_space import row_space
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import ConvergenceError, DataError, NoMinimizerError
-from cvx_expconcave.leave_one_out.iteration import Folds, settle
+from cvx_expconcave.leave_one_out.iteration import Folds, closed_form, settle
 from cvx_expconcave.leave_one_out.local_model import LocalModel, local_model
 from cvx_expconcave.leave_one_out.plan import Stage, stages
-from cvx_expconcave.leave_one_out.result import LeaveOneOut, assemble
+from cvx_expconcave.leave_one_out.result import LeaveOneOut, assemble, from_predictions
 from cvx_expconcave.objective import Objective
 
 MOST_ENTRIES = 500_000_000  # folds × columns
@@ -46,16 +47,27 @@ def leave_one_out(
             f"above the limit of {8e-9 * MOST_ENTRIES:g} GB; ask for fewer with leave_one_out(rows=...)"
         )
     own = rows.take(slice(None) if positions is None else positions)
+    labels = fetched_labels(row_labels, own.position)
     if space := row_space(objective, region, count):  # the same folds, in as many columns as rows
         small = leave_one_out(space.objective, space.region, space.solution, row_labels, positions)
         folds = Folds(*space.lift(small.points, small.error_bounds))
         with Progress(count, "leave-one-out") as progress:
             refit_open(objective, region, solution, row_labels, own.position, folds, progress)
-    else:
-        model = guiding_model(objective, region, solution, count)
-        plan = () if model is None else stages(model, rows, positions)
-        folds = solve_folds(objective, region, solution, row_labels, own, model, plan)
-    return assemble(objective, solution, fetched_labels(row_labels, own.position), positions, folds)
+        return assemble(objective, solution, labels, positions, folds)
+    model = guiding_model(objective, region, solution, count)
+    if model and model.loss.quadratic and model.unique and model.solver is None:
+        pieces = (closed_form(model, block) for block in own.pieces(block_rows(own.X)))
+        fitted, held_out, bounds = map(np.concatenate, zip(*pieces))
+        if (bounds <= model.tolerance).all():
+            points = partial(_quadratic_points, model, own)
+            return from_predictions(objective, solution, labels, own, fitted, held_out, bounds, points)
+    plan = () if model is None else stages(model, rows, positions)
+    folds = solve_folds(objective, region, solution, row_labels, own, model, plan)
+    return assemble(objective, solution, labels, positions, folds)
+
+
+def _quadratic_points(model: LocalModel, own: Block) -> Array:
+    return run_stages(model, [Stage(None, False)], own, len(own.y)).points
 
 
 def guiding_model(objective: Objective, region: Region, solution: Solution, count: int) -> LocalModel | None:
