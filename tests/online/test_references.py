@@ -147,6 +147,21 @@ def test_the_fast_path_agrees_with_the_domains_routine(seed, size, chosen, leade
         assert_close(run.iterates[t], region.minimize_quadratic(A, slope, w, region.start).point, 1e-10)
 
 
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(0, 10**6), st.integers(2, 5), st.sampled_from([0.25, 0.3, 0.4]), st.booleans())
+def test_the_fast_path_follows_degenerate_corners(seed, per_sector, limit, floors):
+    """Whole numbers of caps fill the budget or a sector, so more limits meet at a corner than it needs."""
+    size = 4 * per_sector + 8
+    sectors = ce.Groups({j: j % 4 for j in range(size)}, min=0.2 if floors else None, max=limit)
+    X, _ = examples(ce.PortfolioLog(), 80, size, seed)
+    run = online.PortfolioNewtonStep(ce.PortfolioLog(), ce.Simplex(cap=0.1) & sectors).run(X)
+    region, G = run.learner.region, X / run.predictions[:, None]
+    for t, w in enumerate(run.iterates):
+        A = np.eye(size) + G[:t].T @ G[:t]
+        slope = A @ w - G[:t].sum(axis=0) / 4
+        assert_close(w, region.minimize_quadratic(A, slope, w, region.start).point, 1e-10)
+
+
 @pytest.mark.parametrize("domain", [ce.L2Ball(5), ce.Simplex(cap=0.3)], ids=str)
 def test_a_million_ill_conditioned_steps(domain):
     random, size = np.random.default_rng(0), 6

@@ -8,7 +8,6 @@ from cvx_expconcave.arrays import Array
 from cvx_expconcave.domains.active_set import Face, Geometry, eliminate
 from cvx_expconcave.online.loops.dense import add_outer, dot, inner_kernel, multiply, outer_kernel
 
-_LIFETIME = 1000  # updates that one inverse serves, beyond 10 for each column
 _LEAST_PIVOT = 1e-7  # relative to the diagonal; below it an explicit inverse is too coarse
 
 # The entries of `Chart.counts`. DROPPED counts active rows that depend on the others, WHOLE says that
@@ -79,8 +78,8 @@ def _hessian_column(H: Array, chart: Chart, a: int, spare: Array, column: Array)
 
 
 @outer_kernel
-def draw(H: Array, shift: float, geometry: Geometry, face: Face, chart: Chart) -> None:
-    """Chart a face from scratch. It is given no life if the Hessian is too near singular there."""
+def draw(H: Array, shift: float, geometry: Geometry, face: Face, chart: Chart) -> bool:
+    """Chart a face from scratch. Returns whether the Hessian is far enough from singular there."""
     w, size, rows = face.point, len(H), len(geometry.b)
     table, scale, count = np.zeros((face.active.sum(), size + rows + 1)), np.zeros(size), 0
     for r in range(rows + 1):
@@ -90,9 +89,8 @@ def draw(H: Array, shift: float, geometry: Geometry, face: Face, chart: Chart) -
             table[count, size + r] = 1.0
             count += 1
     reach = np.sqrt(dot(w, w, size)) + 1e-300
-    for j in range(
-        size
-    ):  # prefer basic entries far from their limits, since one that meets a limit ends the chart
+    # Prefer basic entries far from their limits, since one that meets a limit ends the chart.
+    for j in range(size):
         room = min(
             w[j] - geometry.lower[j], geometry.upper[j] - w[j], abs(w[j]) if face.active[rows] else reach
         )
@@ -114,13 +112,8 @@ def draw(H: Array, shift: float, geometry: Geometry, face: Face, chart: Chart) -
             for a in range(table.shape[1]):
                 chart.table[rank, a] = table[k, chart.order[0, a] if a < loose else a]
             rank += 1
-    chart.counts[LOOSE], chart.counts[RANK], chart.counts[DROPPED], chart.shift[0] = (
-        loose,
-        rank,
-        count - rank,
-        shift,
-    )
-    chart.counts[WHOLE] = loose == size
+    chart.counts[LOOSE], chart.counts[RANK], chart.counts[DROPPED] = loose, rank, count - rank
+    chart.counts[WHOLE], chart.shift[0] = loose == size, shift
 
     inverse, column = chart.inverse, np.empty(size)
     for a in range(loose):
@@ -130,14 +123,14 @@ def draw(H: Array, shift: float, geometry: Geometry, face: Face, chart: Chart) -
     for a in range(loose):  # sweeping each entry of −H in turn leaves the inverse of H
         pivot, entry = inverse[a, a], chart.order[0, a]
         if not -pivot > _LEAST_PIVOT * (H[entry, entry] + shift):
-            return
+            return False
         for c in range(loose):
             column[c] = inverse[a, c]
         add_outer(inverse, column, -1 / pivot, loose)
         for c in range(loose):
             inverse[a, c] = inverse[c, a] = column[c] / pivot
         inverse[a, a] = -1 / pivot
-    chart.counts[LIFE] = _LIFETIME + 10 * size
+    return True
 
 
 @inner_kernel

@@ -36,17 +36,19 @@ def dot(left: Array, right: Array, count: int) -> float:
 
 @inner_kernel
 def multiply(matrix: Array, vector: Array, product: Array, count: int) -> None:
-    """Four rows at a time, since short rows spend most of their time starting and ending the loop."""
+    """For a symmetric matrix, as a sum of its rows, which vectorises in order. Four at a time save stores."""
+    for j in range(count):
+        product[j] = 0.0
     for block in range(count // 4):
-        i, a, b, c, d = 4 * block, 0.0, 0.0, 0.0, 0.0
+        i = 4 * block
+        a, b, c, d = vector[i], vector[i + 1], vector[i + 2], vector[i + 3]
         for j in range(count):
-            a += matrix[i, j] * vector[j]
-            b += matrix[i + 1, j] * vector[j]
-            c += matrix[i + 2, j] * vector[j]
-            d += matrix[i + 3, j] * vector[j]
-        product[i], product[i + 1], product[i + 2], product[i + 3] = a, b, c, d
+            product[j] += (
+                a * matrix[i, j] + b * matrix[i + 1, j] + c * matrix[i + 2, j] + d * matrix[i + 3, j]
+            )
     for i in range(count - count % 4, count):
-        product[i] = dot(matrix[i], vector, count)
+        for j in range(count):
+            product[j] += vector[i] * matrix[i, j]
 
 
 @inner_kernel

@@ -68,7 +68,7 @@ def _contains(w: Array, geometry: Geometry) -> bool:
             excess += geometry.A[r, j] * w[j]
             size += abs(geometry.A[r, j] * w[j])
         outside |= (abs(excess) if r < geometry.equalities else excess) > 16 * EPS * size
-    return not outside and dot(w, w, len(w)) <= geometry.l2_radius**2
+    return not outside and (geometry.l2_radius == np.inf or dot(w, w, len(w)) <= geometry.l2_radius**2)
 
 
 @outer_kernel

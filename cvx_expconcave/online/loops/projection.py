@@ -1,9 +1,9 @@
 """Follow the minimiser of a quadratic over a polytope while its Hessian gains rank-one terms.
 
 The domains' routine, `minimize`, finds the face. From then on the inverse of the Hessian on that face is
-updated, at O(d²) for a step or for a bound that comes or goes, and a point is accepted only if it is feasible
-and its multipliers have the right signs. Anything else goes back to `minimize`, as does a step every so
-often, which wipes out rounding.
+updated, at O(d²) for a step or for a bound that comes or goes, and a small face is charted anew for any other
+change. A point is accepted only if it is feasible and its multipliers have the right signs. Anything else
+goes back to `minimize`, as does a step every so often, which wipes out rounding.
 """
 
 import numpy as np
@@ -26,8 +26,8 @@ from cvx_expconcave.online.loops.chart import (
 from cvx_expconcave.online.loops.dense import add_outer, dot, inner_kernel, multiply, outer_kernel, spliced
 
 _LARGEST_UPDATE = 1e3  # an update that shrinks the inverse by more would cancel too many digits
+_LIFETIME = 1000  # updates between calls of `minimize`, beyond 10 for each column
 _BALL_ROUNDS = 150
-_OPTIMAL, _STUCK = -1, -2
 
 # The rows of the work space.
 _REDUCED, _IMAGE, _STEP, _PULL, _TRIAL = range(5)
@@ -83,7 +83,7 @@ def _meet_ball(w: Array, radius: float, chart: Chart, work: Array) -> float:
 
 @inner_kernel
 def _shorten(geometry: Geometry, face: Face, step: Array, end: Array) -> int:
-    """Cut the step at the first bound, and find where it ends. Returns the entry that meets it, or −1."""
+    """Cut the step at the first limit, and find its end. Returns that entry, or d + that row, or −1."""
     w, lower, upper, outside = face.point, geometry.lower, geometry.upper, face.active[-1]
     for j in range(len(w)):
         end[j] = w[j] + step[j]
@@ -95,22 +95,26 @@ def _shorten(geometry: Geometry, face: Face, step: Array, end: Array) -> int:
             limit = 0.0
         if limit != end[j] and (limit - w[j]) / step[j] <= length:
             length, blocker, place = (limit - w[j]) / step[j], j, limit
+    for r in range(geometry.equalities, len(geometry.b)):
+        row, limit = geometry.A[r], geometry.b[r]
+        if not face.active[r] and dot(row, end, len(w)) > limit:
+            slack, rise = max(limit - dot(row, w, len(w)), 0.0), dot(row, step, len(w))
+            if rise > 0 and slack / rise <= length:
+                length, blocker = slack / rise, len(w) + r
     if blocker >= 0:
         for j in range(len(w)):
             step[j] *= length
             end[j] = min(max(w[j] + step[j], lower[j]), upper[j])
-        end[blocker] = place
+        if blocker < len(w):
+            end[blocker] = place
     return blocker
 
 
 @inner_kernel
-def _meets_rows(geometry: Geometry, face: Face, end: Array) -> bool:
+def _within_l1(geometry: Geometry, face: Face, end: Array) -> bool:
     total = 0.0
     for j in range(len(end)):
         total += abs(end[j])
-    for r in range(geometry.equalities, len(geometry.b)):
-        if not face.active[r] and dot(geometry.A[r], end, len(end)) > geometry.b[r]:
-            return False
     return total < np.inf and (face.active[-1] or total <= geometry.l1_radius)
 
 
@@ -127,7 +131,7 @@ def _follow(H: Array, step: Array, chart: Chart, slope: Array) -> None:
 
 @inner_kernel
 def _release(slope: Array, geometry: Geometry, face: Face, chart: Chart, force: Array) -> int:
-    """Let go of the fixed entry whose multiplier is most wrong, and return it. A wrong row is `_STUCK`."""
+    """Let go of a row whose multiplier is wrong, or else the worst entry. Returns it as `_shorten` does."""
     w, size, rows, prices = face.point, len(slope), len(geometry.b), face.multipliers
     for j in range(size):
         force[j] = slope[j] + prices[-1] * w[j]
@@ -136,12 +140,13 @@ def _release(slope: Array, geometry: Geometry, face: Face, chart: Chart, force: 
         for k in range(chart.counts[RANK] if face.active[r] else 0):
             prices[r] -= chart.table[k, size + r] * force[chart.order[1, k]]
         if r >= geometry.equalities and prices[r] < 0:
-            return _STUCK
+            face.active[r] = False
+            return size + r
     for r in range(rows):
         price = prices[r]
         for j in range(size if face.active[r] else 0):
             force[j] += price * geometry.A[r, j]
-    best, most, side, l1 = _OPTIMAL, 0.0, 0.0, prices[rows]
+    best, most, side, l1 = -1, 0.0, 0.0, prices[rows]
     for j in range(size):
         up = -force[j] - (l1 if w[j] >= 0 else -l1) if w[j] < geometry.upper[j] else 0.0
         down = force[j] - (l1 if w[j] <= 0 else -l1) if w[j] > geometry.lower[j] else 0.0
@@ -176,7 +181,7 @@ def _glide(
             extend(chart, image, -force / growth, step)
         ball = _meet_ball(w, geometry.l2_radius, chart, work) if geometry.l2_radius < np.inf else 0.0
         blocker = _shorten(geometry, face, step, end)
-        if not (ball >= 0 and _meets_rows(geometry, face, end)):
+        if not (ball >= 0 and _within_l1(geometry, face, end)):
             return False
         face.multipliers[-1] = ball
         for j in range(size):
@@ -184,14 +189,18 @@ def _glide(
         if blocker < 0 and chart.counts[LOOSE] == size and not leader:
             return True
         _follow(H, step, chart, slope)
-        if blocker >= 0:
-            face.fixed[blocker] = True
-            if not fix(chart, blocker, reduced):
-                return False
+        if blocker >= size:
+            face.active[blocker - size], followed = True, False
+        elif blocker >= 0:
+            face.fixed[blocker], followed = True, fix(chart, blocker, reduced)
         else:
             entry = _release(slope, geometry, face, chart, end)
-            if entry < 0 or not free(H, geometry, face, chart, entry, reduced, image):
-                return entry == _OPTIMAL
+            if entry < 0:
+                return True
+            followed = entry < size and free(H, geometry, face, chart, entry, reduced, image)
+        small = chart.counts[LOOSE] ** 3 <= 4 * size**2  # then a chart costs less than a round of `minimize`
+        if not (followed or (small and draw(H, chart.shift[0], geometry, face, chart))):
+            return False
         chart.counts[LIFE] -= 1
     return False
 
@@ -214,7 +223,8 @@ def _jump(
     chart.counts[LIFE] = 0
     if not conic and chart.counts[CHURN] < 40:
         chart.counts[CHURN] += 4
-        draw(H, face.multipliers[-1] if leader else 0.0, geometry, face, chart)
+        if draw(H, face.multipliers[-1] if leader else 0.0, geometry, face, chart):
+            chart.counts[LIFE] = _LIFETIME + 10 * size
     return np.isfinite(dot(slope, step, size))
 
 
