@@ -33,7 +33,8 @@ def audit(
     """Check each step of Koren and Levy's stability argument on every leave-one-out fold.
 
     Args:
-        fit: A `Fit` or a fitted estimator. An `online.Run` gets the checks of its own learner.
+        fit: A `Fit`, a fitted estimator, or a `Pipeline` that ends in one. An `online.Run` gets the checks
+            of its own learner.
         constants: Take α, β, C and σ over the "domain", or over the "observed" folds. "auto" takes the
             domain where they are finite there.
         form: "corrected", or "printed" for the statements as published, some of which are false.
@@ -52,7 +53,8 @@ def audit(
         raise unknown_name("choice of constants", constants, _CONSTANTS)
     if form not in _FORMS:
         raise unknown_name("form", form, _FORMS)
-    subject = getattr(fit, "fit_", fit)
+    model = fit[-1] if hasattr(fit, "named_steps") else fit
+    subject = getattr(model, "fit_", model)
     if isinstance(subject, Fit):
         if distribution is not None:
             raise DataError("a distribution is for online runs; the audit of a fit concerns its sample alone")
@@ -64,8 +66,8 @@ def audit(
 
     if not isinstance(subject, Run):
         raise DataError(
-            f"expected a Fit, a fitted estimator or an online Run, not {type(fit).__name__}; "
-            "solve or fit it first, and of a Pipeline pass the last step"
+            f"expected a Fit, a fitted estimator or an online Run, not {type(model).__name__}; "
+            "solve or fit it first, and of a parameter search pass best_estimator_"
         )
     if folds is not None or sigma is not None or constants == "observed":
         raise DataError('folds, sigma and constants="observed" are for fits, not for online runs')

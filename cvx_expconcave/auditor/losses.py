@@ -18,13 +18,14 @@ _STATEMENTS = {
 }
 
 
-def audit_loss(loss: Loss, low: float, high: float, y: Any = 0.0, *, alpha: float | None = None) -> Report:
+def audit_loss(loss: Loss, low: float, high: float, y: Any = None, *, alpha: float | None = None) -> Report:
     """Search predictions from `low` to `high` for a wrong formula, or for a lapse in exp-concavity.
 
     Each check's `witness` has the prediction z and the target y where it fails, or comes nearest to failing.
 
     Args:
         y: A target, or several. Of more than 256 distinct ones, an evenly spaced choice is searched.
+            The default is 0 or, for a classifier's loss, both of its targets −1 and +1.
         alpha: The α to test. By default the claim is that some α > 0 will do, and `rhs` is the largest.
 
     >>> import cvxpy as cp
@@ -36,12 +37,17 @@ def audit_loss(loss: Loss, low: float, high: float, y: Any = 0.0, *, alpha: floa
     """
     if not isinstance(loss, Loss):
         raise DataError(f"expected a loss such as CustomLoss(function), not {loss!r}")
+    classifier = loss.targets == "classes"
+    if y is None:
+        y = (-1, 1) if classifier else 0
     try:
         ends, targets = np.array([low, high], float).reshape(2), np.unique(np.asarray(y, float))
     except (TypeError, ValueError):
         raise DataError("low and high must be numbers, and y one or more numbers") from None
     if not (np.isfinite(np.append(ends, targets)).all() and ends[0] <= ends[1] and len(targets)):
         raise DataError("low, high and y must be finite, with low ≤ high and at least one y")
+    if classifier and (np.abs(targets) != 1).any():
+        raise DataError(f"the targets of {loss} are -1 and +1")
     custom = (
         loss
         if isinstance(loss, CustomLoss)

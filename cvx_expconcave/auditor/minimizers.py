@@ -191,7 +191,8 @@ def _gradient(
 
     (gradient, bend, noise), (coarse, wide_bend, _) = differences(step), differences(16 * step)
     smooth = bool((bend <= wide_bend / 4 + 4 * noise + 1e-9 * np.abs(gradient).max()).all())
-    return gradient, noise + np.abs(gradient - coarse) + bend.sum() * error / step, smooth
+    blur = EPS * np.abs(x) @ np.abs(gradient) + bend.sum() * error  # x ± step is rounded, and x is inexact
+    return gradient, noise + np.abs(gradient - coarse) + blur / step, smooth
 
 
 def _local_convexity(g: _Function, x: Array, probes: Array, sigma: float, size: _Norm) -> Check:
@@ -215,6 +216,7 @@ def _seems_convex(
     """Whether h lies above its tangent at x, and below its chords between consecutive probes."""
     (start, noise), (ends, rounding) = h(x[None]), h(probes)
     middles, more = h((probes[1:] + probes[:-1]) / 2)
+    more += EPS * np.abs(probes[1:]) @ np.abs(gradient)  # the middles themselves are rounded
     below_tangent = ends < start + (probes - x) @ gradient - np.abs(probes - x) @ doubt - rounding - noise
     above_chord = middles > (ends[1:] + ends[:-1]) / 2 + 1e3 * (rounding[1:] + rounding[:-1] + more)
     return not (below_tangent.any() or above_chord.any())

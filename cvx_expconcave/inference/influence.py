@@ -11,6 +11,7 @@ from cvx_expconcave.data.dataset import labels_at
 from cvx_expconcave.data.labels import label_index
 from cvx_expconcave.display import table
 from cvx_expconcave.erm import Fit
+from cvx_expconcave.inference.arguments import own_folds
 from cvx_expconcave.inference.leverage import leverage
 from cvx_expconcave.leave_one_out import LeaveOneOut
 from cvx_expconcave.results import Result
@@ -68,6 +69,6 @@ def influence(fit: Fit, folds: LeaveOneOut | None = None) -> Influence:
     array([1., 0., 2.])
     """
     leverages = leverage(fit)
-    folds = fit.leave_one_out(slice(None)) if folds is None else folds
+    folds = fit.leave_one_out(slice(None)) if folds is None else own_folds(fit, folds)
     labels = labels_at(folds.row_labels, folds.rows)
     return Influence(labels, folds.losses, folds.shifts, leverages[folds.rows])

@@ -10,6 +10,7 @@ from cvx_expconcave.arrays import Array, Matrix, row_norms
 from cvx_expconcave.data.intake import design_matrix, read_matching
 from cvx_expconcave.erm import Fit
 from cvx_expconcave.errors import DataError
+from cvx_expconcave.inference.arguments import own_folds, require_fit
 from cvx_expconcave.leave_one_out import LeaveOneOut
 from cvx_expconcave.losses import Poisson
 
@@ -36,13 +37,14 @@ def jackknife_plus(
     >>> [float(end[0].round(9)) for end in jackknife_plus(fit, [[1.0]], level=0.75)]
     [-3.0, 9.0]
     """
+    require_fit(fit)
     problem = fit.problem
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise DataError(f"level must be a number between 0 and 1, such as 0.9, not {level!r}")
     if problem.loss.targets in ("classes", "none") or isinstance(problem.loss, Poisson):
         raise DataError(f"intervals need a loss whose predictions estimate y, which {problem.loss}'s do not")
     values = read_matching(X, problem.record.columns).values
-    folds = fit.leave_one_out(slice(None)) if folds is None else folds
+    folds = fit.leave_one_out(slice(None)) if folds is None else own_folds(fit, folds)
     if not np.array_equal(folds.rows, np.arange(problem.shape[0])):
         raise DataError("intervals need the fold of every row, in order")
 

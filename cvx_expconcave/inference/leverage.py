@@ -11,6 +11,7 @@ from cvx_expconcave.engines.matrix_free.costs import MOST_COLUMNS
 from cvx_expconcave.engines.metric import whiten_from_rows
 from cvx_expconcave.erm import Fit
 from cvx_expconcave.errors import ConvergenceError, DataError
+from cvx_expconcave.inference.arguments import require_fit
 
 _DAMPING = 1e-11  # where S is unbounded, this keeps its rounding out of the other directions
 
@@ -26,6 +27,7 @@ def leverage(fit: Fit) -> Array:
     >>> leverage(problem.solve()).round(9)
     array([0.5, 0. ])
     """
+    require_fit(fit)
     objective, point = fit.problem.record, fit.solution.point
     if not objective.loss.smooth:
         raise DataError("leverage needs the loss's derivative and second_derivative")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array, Matrix, frozen
-from cvx_expconcave.data.intake import as_floats
+from cvx_expconcave.data.intake import as_floats, read_matching
 from cvx_expconcave.data.rows import Block, dense
 from cvx_expconcave.display import plain
 from cvx_expconcave.domains import Domain
@@ -93,7 +93,9 @@ class Distribution(Result):
         return self.fit.w
 
     def risk(self, w: Any) -> float:
-        """The expected loss of some weights."""
+        """The expected loss of some weights. Those of a pandas series are matched to the columns by name."""
+        if hasattr(w, "to_frame") and getattr(w, "ndim", None) == 1:
+            w = read_matching(w.to_frame().T, self.fit.problem.record.columns).values[0]
         w = as_floats(w, "w")
         if w.shape != (self.dimension,) or not np.isfinite(w).all():
             found = "are not finite" if w.shape == (self.dimension,) else f"have shape {w.shape}"

@@ -47,7 +47,7 @@ def everywhere(fit: Fit) -> Theta:
     searches = (_descend(loss, rows, basis, region, region.nearest(target)) for target in targets)
     upper, witness = min(searches, key=lambda found: found[0])
     lower = least_ratio(basis, np.sqrt(_least_squared_slopes(loss, rows, region)))[0]
-    return Theta(lower, upper, witness)
+    return Theta(min(lower, upper), upper, witness)  # rounding may cross them
 
 
 def _smooth_rows(fit: Fit) -> tuple[Loss, Block]:

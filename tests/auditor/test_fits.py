@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import cvx_expconcave as ce
 
@@ -336,3 +338,12 @@ def test_bad_arguments_are_named():
             ce.audit(fit, **options)
     with pytest.raises(ce.DataError, match="expected a Fit"):
         ce.audit(fit.problem)
+
+
+def test_a_pipeline_is_audited_on_the_rows_that_reach_its_last_step():
+    X, y = sample(ce.Squared())
+    pipeline = make_pipeline(StandardScaler(), ce.estimators.ConstrainedRidge(fit_intercept=False))
+    with pytest.raises(ce.DataError, match="not ConstrainedRidge; solve or fit it first"):
+        ce.audit(pipeline)
+    folds = ce.ERM(ce.Squared(), (X - X.mean(axis=0)) / X.std(axis=0), y).solve().leave_one_out()
+    assert ce.audit(pipeline.fit(X, y))["theorem3"].lhs == pytest.approx(folds.stability.mean())

@@ -140,3 +140,18 @@ def test_huber_fails_beyond_its_threshold():
 def test_verdicts_allow_for_doubt(lhs, rhs, doubt, verdict):
     check = ce.Check.compare("example", lhs, rhs, doubt)
     assert check.verdict == verdict and (verdict != "holds" or check.lhs <= check.rhs)
+
+
+@pytest.mark.parametrize(("loss", "alpha"), [(ce.Logistic(), np.exp(-3)), (ce.SquaredHinge(), 1 / 32)])
+def test_a_classifiers_loss_is_searched_at_both_its_targets(loss, alpha):
+    report = ce.audit_loss(loss, -1, 3)
+    assert verdicts(report) == {"holds"} and report["exp_concavity"].rhs == pytest.approx(alpha, rel=1e-4)
+    with pytest.raises(ce.DataError, match="targets of"):
+        ce.audit_loss(loss, -1, 3, y=[0, 1])
+
+
+@pytest.mark.parametrize("offset", [1e3, 1e5, 3e6])
+def test_a_linear_difference_is_convex_far_from_the_origin(offset):
+    g1, g2 = (lambda w, at=at: cp.sum_squares(w - at) for at in (offset + 1, offset))
+    check = ce.audit_minimizers(g1, g2, 2, sigma=2)["lemma5_value"]
+    assert (check.verdict, check.lhs, check.rhs) == ("holds", pytest.approx(4), pytest.approx(8))

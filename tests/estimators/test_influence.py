@@ -81,3 +81,11 @@ def test_the_table_matches_refits_and_names_the_outlier():
     assert repr(result).splitlines()[2].startswith("p11 ") and not result.leverages.flags.writeable
     some = influence(fit, fit.leave_one_out(["p11", "p2"])).to_frame()
     pd.testing.assert_frame_equal(some, table.loc[["p11", "p2"]])
+
+
+def test_the_folds_must_be_those_of_the_fit():
+    fit, other = (ce.ERM(ce.Squared(), X, y).solve() for y in (Y, 10 * Y))
+    with pytest.raises(ce.DataError, match="another fit"):
+        influence(fit, other.leave_one_out())
+    with pytest.raises(ce.DataError, match="expected a Fit"):
+        influence(fit.problem)

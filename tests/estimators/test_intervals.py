@@ -94,3 +94,7 @@ def test_intervals_need_a_regression_and_every_fold():
     fit = ce.ERM(ce.Squared(), X, y).solve()
     with pytest.raises(ce.DataError, match="every row"):
         jackknife_plus(fit, X, folds=fit.leave_one_out([0, 1]))
+    with pytest.raises(ce.DataError, match="another fit"):
+        jackknife_plus(fit, X, folds=ce.ERM(ce.Squared(), X, 10 * y).solve().leave_one_out())
+    with pytest.raises(ce.DataError, match="expected a Fit"):
+        jackknife_plus(ConstrainedRidge().fit(X, y), X)

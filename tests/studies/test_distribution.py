@@ -162,3 +162,10 @@ def test_an_unbounded_domain_proves_no_theta():
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises(ce.DataError, match=cause):
         call()
+
+
+def test_labelled_weights_are_matched_by_name():
+    population = Distribution(ce.Squared(), pd.DataFrame({"a": [1.0, 0], "b": [0, 1.0]}), [1, 3])
+    assert population.risk(pd.Series({"b": 3.0, "a": 0.0})) == population.risk(pd.Series([0, 3])) == 0.25
+    with pytest.raises(ce.DataError, match="'b'"):
+        population.risk(pd.Series({"a": 0.0, "c": 3.0}))

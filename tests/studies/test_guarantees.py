@@ -87,7 +87,7 @@ def test_the_picture_draws_the_first_learners_bounds():
     np.testing.assert_array_equal(lines[expected.name].get_xydata().T, [expected.index, expected])
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::DeprecationWarning")  # old matplotlib sets off pyparsing's
 def test_a_bound_far_off_the_scale_is_listed_and_not_drawn():
     study = rate_study(ce.studies.logistic(2, radius=40), n=100, repeats=3)
     ax = study.plot(Figure().subplots())

@@ -19,7 +19,7 @@ from cvx_expconcave.constants.hull import Hull, fold_hull, over_folds
 from cvx_expconcave.constants.problem import Constants, Survey, bare_region, survey_domain, survey_hull
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.erm import Fit
-from cvx_expconcave.errors import DataError
+from cvx_expconcave.inference.arguments import own_folds
 from cvx_expconcave.leave_one_out import LeaveOneOut
 from cvx_expconcave.objective import Objective
 
@@ -84,7 +84,7 @@ def _run_checks(
 ) -> tuple[dict[str, Check], Constants]:
     objective, labels, center = fit.problem.record, fit.problem.row_labels, fit.solution.point
     span, region = Span(objective), bare_region(objective, fit.problem.region)
-    folds = fit.leave_one_out() if supplied is None else _matching(supplied, fit)
+    folds = fit.leave_one_out() if supplied is None else own_folds(fit, supplied)
     error = fit.error_bound + norm(folds.center - center) + 8 * EPS * norm(center)
     hull = fold_hull(objective, folds, error, regular_only=True)
     survey = _choose_constants(objective, region, hull, over)
@@ -119,15 +119,6 @@ def _run_checks(
             premises |= dict.fromkeys(open_, "H is singular, so it defines no norm")
     checks += [Check.not_applicable(*failure) for failure in premises.items()]
     return {check.name: check for check in checks}, survey.constants
-
-
-def _matching(folds: Any, fit: Fit) -> LeaveOneOut:
-    if not isinstance(folds, LeaveOneOut):
-        raise DataError(f"folds must be the result of fit.leave_one_out(), not {type(folds).__name__}")
-    center = fit.solution.point
-    if folds.center.shape != center.shape or not norm(folds.center - center) <= 2 * fit.error_bound:
-        raise DataError("these folds belong to another fit")
-    return folds
 
 
 def _choose_constants(objective: Objective, region: Region, hull: Hull, over: str) -> Survey:
