@@ -1,10 +1,10 @@
 """`audit`, which takes a fit, a fitted estimator or an online run."""
 
-from numbers import Real
 from typing import Any
 
 from cvx_expconcave.auditor.fits.argument import audit_fit
 from cvx_expconcave.auditor.report import Report
+from cvx_expconcave.data.arguments import positive
 from cvx_expconcave.data.labels import unknown_name
 from cvx_expconcave.erm import Fit
 from cvx_expconcave.errors import DataError
@@ -12,12 +12,6 @@ from cvx_expconcave.leave_one_out import LeaveOneOut
 
 _CONSTANTS = "auto", "domain", "observed"
 _FORMS = "corrected", "printed"
-
-
-def positive(number: Any, name: str) -> float:
-    if not isinstance(number, Real) or not 0 < float(number) < float("inf"):
-        raise DataError(f"{name} must be a finite number above 0, not {number!r}")
-    return float(number)
 
 
 def audit(

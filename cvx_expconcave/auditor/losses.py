@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from cvx_expconcave.auditor.entry import positive
 from cvx_expconcave.auditor.report import Check, Report
+from cvx_expconcave.data.arguments import positive
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import CustomLoss, Loss
 

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array
-from cvx_expconcave.auditor.entry import positive
 from cvx_expconcave.auditor.report import Check, Report
 from cvx_expconcave.auditor.tally import around, tally
+from cvx_expconcave.data.arguments import positive, whole
 from cvx_expconcave.data.intake import read_table
 from cvx_expconcave.data.labels import Columns
 from cvx_expconcave.data.rows import dense
@@ -118,8 +118,7 @@ def audit_minimizers(
     >>> report["lemma5_distance"]
     lemma5_distance: holds, 1 against 2
     """
-    if not isinstance(dim, Integral) or dim < 1:
-        raise DataError(f"dim must be a whole number of at least 1, not {dim!r}")
+    dim = whole(dim, "dim")
     sigma, size, domain = positive(sigma, "sigma"), _Norm(norm, dim), as_domain(domain)
     first, second = _Function(g1, "g1", dim, domain), _Function(g2, "g2", dim, domain)
     x1, x2, error = first.point, second.point, first.error + second.error

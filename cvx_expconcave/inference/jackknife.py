@@ -1,12 +1,12 @@
 """Jackknife+ prediction intervals (Barber, Candès, Ramdas and Tibshirani, 2021)."""
 
 import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from cvx_expconcave.arrays import Array, Matrix, row_norms
+from cvx_expconcave.data.arguments import fraction
 from cvx_expconcave.data.intake import design_matrix, read_matching
 from cvx_expconcave.erm import Fit
 from cvx_expconcave.errors import DataError
@@ -38,9 +38,7 @@ def jackknife_plus(
     [-3.0, 9.0]
     """
     require_fit(fit)
-    problem = fit.problem
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise DataError(f"level must be a number between 0 and 1, such as 0.9, not {level!r}")
+    problem, level = fit.problem, fraction(level, "level")
     if problem.loss.targets in ("classes", "none") or isinstance(problem.loss, Poisson):
         raise DataError(f"intervals need a loss whose predictions estimate y, which {problem.loss}'s do not")
     values = read_matching(X, problem.record.columns).values
@@ -50,7 +48,7 @@ def jackknife_plus(
 
     counted = folds.sample_weight > 0
     residuals = np.abs(problem.record.rows.take(slice(None)).y - folds.predictions)[counted]
-    rank = max(math.ceil(round(float(level) * (len(residuals) + 1), 9)), 1)  # 0.55 · 100 must not give 56
+    rank = max(math.ceil(round(level * (len(residuals) + 1), 9)), 1)  # 0.55 · 100 must not give 56
     lower, upper = np.full(values.shape[0], -np.inf), np.full(values.shape[0], np.inf)
     if rank > len(residuals):
         return lower, upper

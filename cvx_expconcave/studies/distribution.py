@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array, Matrix, frozen
+from cvx_expconcave.data.arguments import whole
 from cvx_expconcave.data.intake import as_floats, read_matching
 from cvx_expconcave.data.rows import Block, dense
 from cvx_expconcave.display import plain
@@ -17,7 +18,6 @@ from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Loss
 from cvx_expconcave.regularizers import Ridge
 from cvx_expconcave.results import Result
-from cvx_expconcave.studies.arguments import whole
 from cvx_expconcave.studies.theta import Theta, at_optimum, everywhere
 
 MOST_ENTRIES = 10**9  # in a sample that is written out row by row: 8 GB

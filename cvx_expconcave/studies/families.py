@@ -11,10 +11,9 @@ from types import MappingProxyType
 import numpy as np
 
 from cvx_expconcave.arrays import Array, row_norms
+from cvx_expconcave.data.arguments import number, positive, whole
 from cvx_expconcave.domains import L2Ball, Simplex
-from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Logistic, Loss, PortfolioLog, Squared, SquaredHinge
-from cvx_expconcave.studies.arguments import number, whole
 from cvx_expconcave.studies.distribution import Distribution
 
 MOST_DIMENSIONS = 2_000
@@ -104,7 +103,6 @@ def _two_outcomes(
     loss: Loss, X: Array, middle: Array, step: float, chance: Array, radius: float
 ) -> Distribution:
     """Equally likely points, at each of which y is middle + step with some chance, else middle − step."""
-    if not number(radius, "radius"):
-        raise DataError("radius must be above 0")
+    positive(radius, "radius")
     y, probabilities = np.r_[middle + step, middle - step], np.r_[chance, 1 - chance]
     return Distribution(loss, np.vstack([X, X]), y, domain=L2Ball(radius), probabilities=probabilities)

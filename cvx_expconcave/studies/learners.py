@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.arguments import number
 from cvx_expconcave.data.functions import UserFunction
 from cvx_expconcave.data.rows import MemoryRows
 from cvx_expconcave.domains.base import unused
 from cvx_expconcave.engines.choice import solve
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.regularizers import Ridge
-from cvx_expconcave.studies.arguments import number
 from cvx_expconcave.studies.distribution import Distribution
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.arguments import fraction, whole
 from cvx_expconcave.display import Progress
 from cvx_expconcave.errors import DataError, ExpConcaveError
-from cvx_expconcave.studies.arguments import grid, number, whole
 from cvx_expconcave.studies.distribution import Distribution
 from cvx_expconcave.studies.guarantees import guarantees
 from cvx_expconcave.studies.learners import Learner, RidgeERM, read_learners
@@ -57,10 +57,9 @@ def rate_study(
     """
     from joblib import Parallel, delayed
 
-    named, sizes = read_learners(learners), grid(n, "n", _MOST_ROWS)
+    named, sizes = read_learners(learners), _grid(n, "n")
     repeats, seed = whole(repeats, "repeats", 2, _MOST_FITS), whole(seed, "seed", 0, 2**128)
-    if not 0 < number(confidence, "confidence", most=1) < 1:
-        raise DataError(f"confidence must be between 0 and 1, not {confidence!r}")
+    confidence = fraction(confidence, "confidence")
     if n_jobs is not None and not whole(n_jobs, "n_jobs", -4096, 4096):
         raise DataError("n_jobs cannot be 0; use 1 for no parallelism, or -1 for every core")
     dimensions = _dimensions(source, d)
@@ -84,17 +83,25 @@ def rate_study(
     excess = np.ascontiguousarray(np.concatenate(measured).T).reshape(shape)
     bounds = guarantees(named, cells, confidence)
     loss = str(cells[dimensions[0], sizes[0]].loss)
-    return Study(loss, tuple(named), dimensions, sizes, excess, float(confidence), bounds)
+    return Study(loss, tuple(named), dimensions, sizes, excess, confidence, bounds)
+
+
+def _grid(values: Any, name: str) -> tuple[int, ...]:
+    """One positive integer or several, in order and without repeats."""
+    sizes = {whole(value, name, 1, _MOST_ROWS) for value in (values if np.iterable(values) else [values])}
+    if not sizes:
+        raise DataError(f"{name} is empty")
+    return tuple(sorted(sizes))
 
 
 def _dimensions(source: Any, d: Any) -> tuple[int, ...]:
     if isinstance(source, Distribution):
-        if d is not None and grid(d, "d", _MOST_ROWS) != (source.dimension,):
+        if d is not None and _grid(d, "d") != (source.dimension,):
             raise DataError(f"this distribution has d = {source.dimension}; to vary d, pass a function of d")
         return (source.dimension,)
     if not callable(source):
         raise DataError(f"expected a Distribution or a function from d to one, not {type(source).__name__}")
-    return grid(_DIMENSIONS if d is None else d, "d", _MOST_ROWS)
+    return _grid(_DIMENSIONS if d is None else d, "d")
 
 
 def _distributions(

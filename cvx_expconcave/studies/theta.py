@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvx_expconcave.arrays import Array, norm
-from cvx_expconcave.bounds import least_ratio, whitened
+from cvx_expconcave.bounds.theta import least_ratio, whitened
 from cvx_expconcave.data.rows import Block, dense
 from cvx_expconcave.domains.region import Position, Region
 from cvx_expconcave.domains.support import prediction_range, radius

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array, norm
-from cvx_expconcave.auditor.fits.by_fold import Curved, Findings, FoldJudge, K
+from cvx_expconcave.auditor.fits.by_fold import Curved, Findings, FoldJudge
 from cvx_expconcave.auditor.fits.gradients import LocalNorm, gradient_gram
 from cvx_expconcave.auditor.fits.optimality import Optimality
 from cvx_expconcave.auditor.fits.searches import probe_moves, search_lemma7, search_local_convexity
@@ -15,6 +15,7 @@ from cvx_expconcave.auditor.fits.stationarity import stationarity
 from cvx_expconcave.auditor.fits.swapped import Screen, judge_suspects
 from cvx_expconcave.auditor.report import Check, Report
 from cvx_expconcave.auditor.tally import around, tally
+from cvx_expconcave.bounds.expected import K
 from cvx_expconcave.constants.hull import Hull, fold_hull, over_folds
 from cvx_expconcave.constants.problem import Constants, Survey, bare_region, survey_domain, survey_hull
 from cvx_expconcave.domains.region import Region

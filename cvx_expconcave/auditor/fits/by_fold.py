@@ -16,11 +16,10 @@ from cvx_expconcave.auditor.fits.span import Span
 from cvx_expconcave.auditor.fits.stationarity import Stationarity
 from cvx_expconcave.auditor.fits.swapped import Screen, Screened
 from cvx_expconcave.auditor.tally import Tally, around, tally
+from cvx_expconcave.bounds.expected import K
 from cvx_expconcave.constants.hull import FoldBlock
 from cvx_expconcave.engines.solution import ACCEPTED, NEGLIGIBLE
 from cvx_expconcave.losses import Loss
-
-K = (3 + 5**0.5) / 2
 
 
 class Findings(NamedTuple):

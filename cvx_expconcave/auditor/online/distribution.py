@@ -5,7 +5,6 @@ As in their paper, G bounds |φ′|, β is a valid σ, H = E[xxᵀ], eᵢ = wᵢ
 """
 
 import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from cvx_expconcave.auditor.online.path import Path
 from cvx_expconcave.auditor.report import Check
 from cvx_expconcave.auditor.tally import around, tally
 from cvx_expconcave.bounds import sharp_online
+from cvx_expconcave.data.arguments import fraction
 from cvx_expconcave.domains.support import prediction_range, radius, squared_row_norms
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.online import Run
@@ -26,8 +26,7 @@ _MOST_PREDICTIONS = 4 * 10**9
 def distribution_checks(
     run: Run, path: Path, distribution: Any, confidence: float, printed: bool
 ) -> tuple[Check, ...]:
-    if not (isinstance(confidence, Real) and 0 < confidence < 1):
-        raise DataError(f"confidence must be between 0 and 1, not {confidence!r}")
+    confidence = fraction(confidence, "confidence")
     if distribution is None:
         return tuple(Check.not_applicable(name, "it needs the distribution") for name in _NAMES)
     lemmas = Lemmas(run, path, distribution, confidence, printed)

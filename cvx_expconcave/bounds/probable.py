@@ -1,0 +1,132 @@
+"""The bounds that hold with a probability, which come from concentration."""
+
+import math
+
+from cvx_expconcave.arrays import EPS
+from cvx_expconcave.bounds.bound import Bound, require, require_sizes
+from cvx_expconcave.data.arguments import fraction, number, positive
+from cvx_expconcave.errors import DataError
+
+
+def mahdavi_jin_theorem1(
+    n: int, d: int, *, alpha: float, lipschitz: float, radius: float, theta: float, confidence: float = 0.95
+) -> Bound:
+    """(GR[32ρ₀ + 28] + 3)(t + 2 + d log n)/n for plain ERM, with a probability, under Assumption I.
+
+    It takes ‖x‖ ≤ 1. The statement is true, although its published proof is not.
+
+    >>> mahdavi_jin_theorem1(10**8, 5, alpha=0.36, lipschitz=0.74, radius=1, theta=0.2)
+    Mahdavi–Jin Theorem 1: excess risk ≤ 0.00789... with probability 0.95
+    """
+    _, rho, t = _published_terms(n, d, alpha, lipschitz, radius, theta, confidence)
+    total = (lipschitz * radius * (32 * rho + 28) + 3) * (t + 2 + d * math.log(n))
+    return Bound("Mahdavi–Jin Theorem 1", total / n, confidence)
+
+
+def sharp_high_probability(
+    n: int,
+    d: int,
+    *,
+    alpha: float,
+    lipschitz: float,
+    radius: float,
+    regularizer_range: float = 0.0,
+    confidence: float = 0.95,
+) -> Bound:
+    """[(4/α + 20GR/3)(t + d log n) + 12GR + 2B]/n for ERM, with probability 1 − e⁻ᵗ. It needs no θ.
+
+    >>> sharp_high_probability(10**8, 5, alpha=0.36, lipschitz=0.74, radius=1)
+    sharp bound on the quantile: excess risk ≤ 1.53...e-05 with probability 0.95
+    """
+    require_sizes(n, d, least=2)
+    require(positive, alpha=alpha)
+    require(number, lipschitz=lipschitz, radius=radius, regularizer_range=regularizer_range)
+    reach, t = lipschitz * radius, _deviation(confidence, events=1)
+    total = (4 / alpha + 20 * reach / 3) * (t + d * math.log(n)) + 12 * reach + 2 * regularizer_range
+    return Bound("sharp bound on the quantile", total / n, confidence)
+
+
+def mahdavi_jin_theorem2(
+    n: int, d: int, *, alpha: float, lipschitz: float, radius: float, theta: float, confidence: float = 0.95
+) -> Bound:
+    """ρ₀GR(d/n)log(1 + 4n/(γd)²) + 3GR(2γ + 1)t for Algorithm 1, with a probability, as published.
+
+    It says nothing: the last term is above 2GR, which no excess risk can reach. Dividing that term by n
+    makes the statement false. Use `sharp_online`.
+
+    >>> mahdavi_jin_theorem2(10**8, 5, alpha=0.36, lipschitz=0.74, radius=1, theta=0.2).value > 2 * 0.74
+    True
+    """
+    gamma, rho, t = _published_terms(n, d, alpha, lipschitz, radius, theta, confidence)
+    total = rho * d / n * math.log1p(4 * n / (gamma * d) ** 2) + 3 * (2 * gamma + 1) * t
+    return Bound("Mahdavi–Jin Theorem 2", lipschitz * radius * total, confidence)
+
+
+def theorem2_tuning(
+    d: int, *, sigma: float, lipschitz: float, radius: float, theta: float
+) -> tuple[float, float]:
+    """The step size η₁ = max(1, 3/(θσ)) and the smoothing a = η₁²G²d/(4R²) of Mahdavi and Jin's Theorem 2.
+
+    >>> theorem2_tuning(4, sigma=0.5, lipschitz=1, radius=1, theta=0.25)
+    (24.0, 576.0)
+    """
+    require(positive, d=d, sigma=sigma, lipschitz=lipschitz, radius=radius, theta=theta)
+    step_size = max(1.0, 3 / (theta * sigma))
+    return step_size, (step_size * lipschitz / (2 * radius)) ** 2 * d
+
+
+def sharp_online(
+    n: int,
+    d: int,
+    *,
+    sigma: float,
+    lipschitz: float,
+    radius: float,
+    theta: float,
+    step_size: float | None = None,
+    smoothing: float | None = None,
+    confidence: float = 0.95,
+) -> Bound:
+    """Theorem 2 corrected: the average of Algorithm 1, with probability 1 − 2e⁻ᵗ, under Assumption II.
+
+    It is [aR²/(2η₁) + ½η₁G²d·log(1 + n/(ad)) + (3G²/(θσ) + 4GR/3 + 2θσR²/3)t]/n, for any smoothing
+    a > 0 and any step size η₁ ≥ 3/(θσ); both default to `theorem2_tuning`. It takes ‖x‖ ≤ 1, a slope
+    of at most G, and a domain within R of the first iterate.
+
+    >>> sharp_online(10**6, 4, sigma=0.5, lipschitz=1, radius=1, theta=0.25)
+    sharp online bound: excess risk ≤ 0.000397... with probability 0.95
+    """
+    require_sizes(n, d)
+    tuning = theorem2_tuning(d, sigma=sigma, lipschitz=lipschitz, radius=radius, theta=theta)
+    _require_possible(theta, lipschitz)
+    step = tuning[0] if step_size is None else step_size
+    smoothing = tuning[1] if smoothing is None else smoothing
+    require(positive, step_size=step, smoothing=smoothing)
+    curvature = theta * sigma
+    if step * curvature < 3 * (1 - 4 * EPS):
+        raise DataError(f"the bound needs step_size ≥ 3/(theta·sigma) = {3 / curvature:.6g}, not {step:.6g}")
+    regret = smoothing * radius**2 / (2 * step) + step * lipschitz**2 * d / 2 * math.log1p(n / smoothing / d)
+    noise = 3 * lipschitz**2 / curvature + 4 * lipschitz * radius / 3 + 2 * curvature * radius**2 / 3
+    return Bound("sharp online bound", (regret + noise * _deviation(confidence, events=2)) / n, confidence)
+
+
+def _published_terms(
+    n: int, d: int, alpha: float, lipschitz: float, radius: float, theta: float, confidence: float
+) -> tuple[float, float, float]:
+    """Mahdavi and Jin's γ, ρ₀ and t."""
+    require_sizes(n, d, least=2)
+    require(positive, alpha=alpha, lipschitz=lipschitz, radius=radius, theta=theta)
+    _require_possible(theta, lipschitz)
+    gamma = max(1, lipschitz**2 / theta, lipschitz / (alpha * theta * radius))
+    rho = max(32 * gamma, math.sqrt(gamma * (28 + 3 / (lipschitz * radius))))
+    return gamma, rho, _deviation(confidence, events=2 * math.ceil(math.log2(n)))
+
+
+def _deviation(confidence: float, events: int) -> float:
+    """The t with 1 − events·e⁻ᵗ = confidence."""
+    return math.log(events / (1 - fraction(confidence, "confidence")))
+
+
+def _require_possible(theta: float, lipschitz: float) -> None:
+    if theta > lipschitz**2 * (1 + 1e-9):
+        raise DataError(f"theta cannot be above lipschitz² = {lipschitz**2:.6g}, but it is {theta:.6g}")
