@@ -47,8 +47,6 @@ def trace(run: Run) -> Path:
     if not isinstance(learner, QuadraticLearner):
         return Path(slopes, moves, moves, squared_row_norms(run.X), np.zeros(count), {0: np.ones(size)})
 
-    from scipy.linalg import solve_triangular
-
     smoothings = dict(learner.smoothings(run))
     pushes, leverages, growths = np.empty((count, size)), np.empty(count), np.empty(count)
     gram, smoothing, block = np.zeros((size, size)), smoothings[0], max(_BLOCK, size)
@@ -56,7 +54,7 @@ def trace(run: Run) -> Path:
         smoothing, part = smoothings.get(first, smoothing), slice(first, last)
         X, weights, matrix = dense(run.X[part]), run.matrix_weights[part], gram + np.diag(smoothing)
         pushes[part] = moves[part] @ matrix + (np.tril(moves[part] @ X.T) * weights) @ X
-        whitened = solve_triangular(_root(matrix), X.T, lower=True).T
+        whitened = _substitute(_root(matrix), X.T).T
         leverages[part], growths[part] = _leverages_and_growths(whitened, weights)
         gram += X.T * weights @ X
     return Path(slopes, moves, pushes, leverages, growths, smoothings)
@@ -67,12 +65,15 @@ def _root(matrix: Array) -> Array:
     return np.linalg.cholesky(matrix + np.diag(1e-15 * len(matrix) * matrix.diagonal()))
 
 
+def _substitute(lower: Array, right: Array) -> Array:
+    """lower⁻¹·right. Reversed, the matrix is upper triangular, so numpy's general solver does not pivot."""
+    return np.linalg.solve(lower[::-1, ::-1], right[::-1])[::-1]
+
+
 def _leverages_and_growths(X: Array, weights: Array) -> tuple[Array, Array]:
     """For a matrix that starts as I, from one factorisation for all the rows."""
-    from scipy.linalg import solve_triangular
-
     products, roots = X @ X.T, np.sqrt(weights)[:, None]
     factor = _root(np.eye(len(X)) + roots * products * roots.T)
-    explained = np.triu(solve_triangular(factor, roots * products, lower=True), 1)
+    explained = np.triu(_substitute(factor, roots * products), 1)
     before = np.maximum(products.diagonal() - row_dots(explained.T, explained.T), 0)
     return before / (1 + weights * before), 2 * np.log(factor.diagonal())
