@@ -1,7 +1,9 @@
 """Wide and sparse problems: the matrix-free method, the choice of method, and the folds."""
 
+import gc
 import pickle
 import tracemalloc
+import weakref
 from fractions import Fraction
 
 import cvxpy as cp
@@ -14,11 +16,13 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge, Ri
 from sklearn.svm import LinearSVC
 
 import cvx_expconcave as ce
+from cvx_expconcave.data.rows import dense as as_array
 from cvx_expconcave.engines import choice, newton
 from cvx_expconcave.engines.line_search import visit
 from cvx_expconcave.engines.matrix_free import iteration as matrix_free
 from cvx_expconcave.engines.matrix_free.certificate import certify, certify_carefully, residual
 from cvx_expconcave.engines.matrix_free.hessian import Hessian
+from cvx_expconcave.engines.matrix_free.products import row_gram
 from cvx_expconcave.engines.matrix_free.row_space import row_space
 from cvx_expconcave.engines.matrix_free.step import BoxBall
 from cvx_expconcave.leave_one_out import stages
@@ -311,16 +315,19 @@ def test_sparse_rows_are_never_made_dense(shape, domain):
     assert peak_bytes(work) < min(8 * shape[0] * shape[1] / 2, 40e6)
 
 
-def test_single_precision_products_leave_the_result_exact():
+def test_single_precision_products_on_threads_leave_the_result_exact(monkeypatch):
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 3)
     random = np.random.default_rng(14)
     X = sparse_design(random, 9000, 1000, words=80)
     y = random.normal(size=9000)
     problem = ce.ERM(ce.Squared(), X, y)
-    assert Hessian(problem.record, 0)._rounded
+    assert len(Hessian(problem.record, 0)._rounded) > 2
     fit = problem.solve()
     exact = np.linalg.solve((X.T @ X).toarray() + np.eye(1000), y @ X)
     assert went_matrix_free(fit)
     assert norm(fit.w - exact) <= fit.error_bound <= 1e-8 * norm(exact)
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 1)
+    np.testing.assert_array_equal(problem.solve().w, fit.w)
 
 
 @pytest.mark.parametrize(("shape", "free"), [((2000, 120), False), ((30, 60), False), ((30, 600), True)])
@@ -368,11 +375,15 @@ def test_a_warm_start_at_the_answer_takes_no_step():
 @pytest.mark.parametrize("loss", LOSSES[:3], ids=str)
 def test_folds_match_refits(loss, domain, intercept):
     problem = small_problem(intercept + 2, loss, DOMAINS[domain], intercept, shape=(16, 6000))
-    folds = problem.solve().leave_one_out()
+    fit = problem.solve()
+    folds = fit.leave_one_out()
     for row in (0, 7, 15):
         refit = problem.without(row).solve().solution
         assert norm(folds.points[row] - refit.point) <= folds.error_bounds[row] + refit.error_bound
     assert folds.error_bounds.max() <= 1e-6 * norm(folds.center)
+    X = as_array(problem.record.rows.whole.X)
+    assert folds.predictions == pytest.approx((X * folds.points).sum(axis=1), abs=1e-9)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(fit.leave_one_out())).points, folds.points)
 
 
 @pytest.mark.parametrize("shape", [(60, 6000), (100, 1000), (700, 400)], ids=str)
@@ -393,9 +404,29 @@ def test_the_row_space_takes_repeated_and_empty_rows():
     X[1], X[2] = X[0], 0
     problem = ce.ERM(ce.Logistic(), X, np.arange(20) % 2, domain=ce.L2Ball(0.5), intercept=True)
     space = row_space(problem.record, problem.region, 20)
-    points, bounds = space.lift(space.solution.point[None], np.array([space.solution.error_bound]))
+    small = space.solution.point[None]
+    bound = space.bounds(small, np.array([space.solution.error_bound]))[0]
     exact = newton.minimize(problem.record, problem.region)
-    assert norm(points[0] - exact.point) <= bounds[0] + exact.error_bound < 1e-7
+    assert norm(space.widen(small)[0] - exact.point) <= bound + exact.error_bound < 1e-7
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("domain", ["reals", "ball"])
+@pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: type(loss).__name__)
+def test_few_rows_are_fitted_in_their_own_space(loss, domain, intercept):
+    """Conjugate gradients would need dozens of products."""
+    problem = small_problem(0, loss, DOMAINS[domain], intercept, shape=(20, 400))
+    free = matrix_free.minimize(problem.record, problem.region, products=4)
+    assert_agree(free, newton.minimize(problem.record, problem.region))
+
+
+def test_the_rows_gram_matrix_is_shared_and_dies_with_them():
+    problem = small_problem(0, ce.Squared(), None, True, shape=(20, 400))
+    gram = weakref.ref(row_gram(problem.record.rows, 400))
+    assert row_gram(problem.with_regularizer(ce.Ridge(2)).record.rows, 400) is gram()
+    del problem
+    gc.collect()
+    assert gram() is None
 
 
 def test_a_few_folds_do_not_pay_for_a_hessian():

@@ -50,7 +50,13 @@ def leave_one_out(
     labels = fetched_labels(row_labels, own.position)
     if space := row_space(objective, region, count):  # the same folds, in as many columns as rows
         small = leave_one_out(space.objective, space.region, space.solution, row_labels, positions)
-        folds = Folds(*space.lift(small.points, small.error_bounds))
+        bounds = space.bounds(small.points, small.error_bounds)
+        if not np.isnan(bounds).any():
+            fitted, points = own.X @ solution.point, partial(space.widen, small.points)
+            return from_predictions(
+                objective, solution, labels, own, fitted, small.predictions, bounds, points
+            )
+        folds = Folds(space.widen(small.points), bounds)
         with Progress(count, "leave-one-out") as progress:
             refit_open(objective, region, solution, row_labels, own.position, folds, progress)
         return assemble(objective, solution, labels, positions, folds)

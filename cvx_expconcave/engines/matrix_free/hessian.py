@@ -5,10 +5,16 @@ from contextlib import suppress
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array, Matrix
+from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.rows import Block, add_each, dense
 from cvx_expconcave.engines.matrix_free.costs import USUAL_PRODUCTS, product_cost, row_space_cost
-from cvx_expconcave.engines.matrix_free.products import diagonal, product, rounded_blocks
+from cvx_expconcave.engines.matrix_free.products import (
+    diagonal,
+    product,
+    rounded_blocks,
+    rounded_product,
+    row_gram,
+)
 from cvx_expconcave.errors import ConvergenceError
 from cvx_expconcave.objective import Objective
 
@@ -16,11 +22,6 @@ Inverse = Callable[[Array], Array]
 
 SHARE = 0.45  # of a row's curvature: half holds nearby (`Loss.room`), and the rest allows for rounding
 _LEAST_SHIFT = 1e-13  # of the trace; below it Woodbury's identity cancels to nothing
-
-
-def row_gram(X: Matrix) -> Array:
-    """XXᵀ."""
-    return dense(X @ X.T)
 
 
 def firm_curvatures(objective: Objective, block: Block, point: Array, size: float) -> Array:
@@ -41,7 +42,7 @@ class Hessian:
         self.ridge = self.diagonal = objective.ridge
         self._rounded = rounded_blocks(objective.rows)
         self._solve_start, self._row_space_cost = 0, row_space_cost(objective.rows)
-        self._gram: tuple[Array, Array] | None = None  # the free entries, and XXᵀ over them
+        self._gram: tuple[Array, Array] | None = None  # the free entries, and XXᵀ over the free weights
 
     def move_to(self, objective: Objective, point: Array, size: float = 0.0) -> None:
         """The objective may differ in its ridge. `size` is that of `firm_curvatures`."""
@@ -76,7 +77,7 @@ class Hessian:
             self.insist()
         factors = self.factors
         if self._rounded:
-            return sum((product(X, factors[position], v) for X, position in self._rounded), self.ridge * v)
+            return self.ridge * v + rounded_product(self._rounded, factors, v)
         return self.ridge * v + self.objective.rows.reduce(
             lambda block: product(block.X, factors[block.position], v)
         )
@@ -105,14 +106,16 @@ class Hessian:
         """Woodbury's identity. It needs a ridge on the intercept too, which costs one more iteration."""
         from scipy.linalg.blas import dtrsv  # unthreaded, so it does not wake scipy's own thread pool
 
-        X = self.objective.rows.take(slice(None)).X
+        rows, width = self.objective.rows, len(self.objective.columns)
+        X = rows.take(slice(None)).X
         if self._gram is None or (self._gram[0] != free).any():
-            self._gram = free, row_gram(X if free.all() else X[:, np.flatnonzero(free)])
+            part = None if free[:width].all() else X[:, np.flatnonzero(free[:width])]
+            self._gram = free, row_gram(rows, width) if part is None else dense(part @ part.T)
         roots = np.sqrt(self.factors)
         give = np.ones(len(free))
         if self.objective.intercept:  # that ridge must not outweigh its curvature
             give[-1] = max(shift / self.diagonal[-1], 1)
-        inner = roots[:, None] * (self._gram[1] + (give[-1] - 1)) * roots
+        inner = roots[:, None] * (self._gram[1] + give[-1] * self.objective.intercept) * roots
         shift = max(shift, _LEAST_SHIFT * inner.trace())
         inner.flat[:: len(inner) + 1] += shift
         factor = np.linalg.cholesky(inner).T

@@ -21,6 +21,8 @@ from cvx_expconcave.engines.matrix_free.certificate import (
 )
 from cvx_expconcave.engines.matrix_free.costs import USUAL_PRODUCTS
 from cvx_expconcave.engines.matrix_free.hessian import Hessian
+from cvx_expconcave.engines.matrix_free.row_space import row_space
+from cvx_expconcave.engines.matrix_free.scope import obstacle
 from cvx_expconcave.engines.matrix_free.step import BoxBall, descend
 from cvx_expconcave.engines.solution import TARGET, Solution, acceptable
 from cvx_expconcave.errors import ConvergenceError
@@ -32,26 +34,7 @@ _ITERATIONS = 1_000
 _STALLS = 3  # steps that gain nothing measurable, before rounding is taken to be the cause
 _PATIENCE = 20  # iterations, after which bounds are taken to be what slows them
 _RIDGES = 12
-
-
-def obstacle(objective: Objective, region: Region | None = None) -> str | None:
-    """What keeps this method from the problem, if anything. With no region, it goes by the declarations."""
-    if not objective.loss.smooth:
-        return "a loss without derivatives"
-    if not isinstance(objective.regularizer, Ridge):
-        return "a custom regulariser"
-    if isinstance(region, PolytopeRegion):  # where custom constraints may have proved to be bounds
-        limits = region.limits
-    elif objective.domain.is_custom:
-        return "custom constraints"
-    else:
-        limits = objective.domain.limits(objective.columns)
-    kinds = {limit.kind for limit in limits}
-    if "l1" in kinds:
-        return "an L1 ball"
-    if kinds - {"lower", "upper", "l2"}:
-        return "linear constraints other than bounds"
-    return None if objective.regularizer.modulus or "l2" in kinds else "Ridge(0)"
+_FLAT = 16  # columns for each row, from where a fit in the row space costs less than the passes it saves
 
 
 def position(region: Region, point: Array, price: float = 0.0) -> Position:
@@ -66,8 +49,11 @@ def minimize(
     objective: Objective, region: Region, warm: Array | None = None, products: float = MOST_PRODUCTS
 ) -> Solution:
     """A certified minimiser of a problem with no `obstacle`, within a budget of Hessian products."""
-    assert isinstance(region, PolytopeRegion)
+    assert isinstance(region, PolytopeRegion) and not obstacle(objective, region)
     require_finite_intercept(objective)
+    rows = objective.rows
+    if rows.width >= _FLAT * rows.count and (space := row_space(objective, region, fits=0.5)):
+        warm = space.widen(space.solution.point[None])[0]  # it seldom needs more than its certificate
     shape = BoxBall(region.lower, region.upper, region.geometry.l2_radius, region.width)
     with np.errstate(all="ignore"):  # overflow ends in a failed certificate, never in a result
         here = _first_iterate(objective, shape, region.start.point if warm is None else warm)

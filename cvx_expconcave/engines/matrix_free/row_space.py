@@ -1,6 +1,6 @@
-"""A problem with few rows, restated with one column for each row, so that its folds can use a small Hessian.
+"""A problem with few rows, restated with one column for each row, so that it can use a small Hessian.
 
-With no bounds on the weights, every fold's minimiser is a combination Xᵀα of the rows, and depends on X
+With no bounds on the weights, the minimiser and every fold are combinations Xᵀα of the rows, and depend on X
 only through XXᵀ. So a Cholesky factor L of XXᵀ can stand in for X. `docs/wide.md` bounds what rounding adds.
 """
 
@@ -16,10 +16,10 @@ from cvx_expconcave.domains import L2Ball
 from cvx_expconcave.domains.build import build_region
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Region
-from cvx_expconcave.engines.choice import solve
+from cvx_expconcave.engines import newton
 from cvx_expconcave.engines.matrix_free.costs import USUAL_PRODUCTS, product_cost, row_space_cost
-from cvx_expconcave.engines.matrix_free.hessian import row_gram
-from cvx_expconcave.engines.matrix_free.iteration import obstacle
+from cvx_expconcave.engines.matrix_free.products import row_gram
+from cvx_expconcave.engines.matrix_free.scope import obstacle
 from cvx_expconcave.engines.solution import ACCEPTED, Solution
 from cvx_expconcave.errors import ConvergenceError
 from cvx_expconcave.objective import Objective
@@ -32,22 +32,29 @@ class RowSpace:
     objective: Objective
     region: Region
     solution: Solution
-    X: Matrix  # without the intercept's column
+    X: Matrix  # the wide design, with the intercept's column
     factor: Array
     padding: Array
     radius: float
 
-    @np.errstate(all="ignore")
-    def lift(self, points: Array, error_bounds: Array) -> tuple[Array, Array]:
-        """Minimisers of the small problem or its folds, as the wide one's. A NaN bound means too rough."""
-        objective, count = self.objective, len(self.factor)
-        design, y, weight, _ = objective.rows.take(slice(None))
-        small = points[:, :count]
-        alphas = np.linalg.solve(self.factor.T, small.T).T
-        lifted = np.empty((len(points), self.X.shape[1] + objective.intercept))
-        lifted[:, : self.X.shape[1]], lifted[:, self.X.shape[1] :] = alphas @ self.X, points[:, count:]
+    def widen(self, points: Array) -> Array:
+        """Minimisers of the small problem or its folds, as the wide one's."""
+        wide = self._combinations(points) @ self.X
+        if self.objective.intercept:
+            wide[:, -1] = points[:, -1]
+        return wide
 
-        # The lift solves the wide problem exactly if each prediction is offset by at most `offsets`.
+    def _combinations(self, points: Array) -> Array:
+        return np.linalg.solve(self.factor.T, points[:, : len(self.factor)].T).T
+
+    @np.errstate(all="ignore")
+    def bounds(self, points: Array, error_bounds: Array) -> Array:
+        """The error bounds of the widened points, or NaN where they are too rough."""
+        objective = self.objective
+        design, y, weight, _ = objective.rows.take(slice(None))
+        small, alphas = points[:, : len(self.factor)], self._combinations(points)
+
+        # A widened point solves the wide problem exactly if each prediction is offset by at most `offsets`.
         padded, lengths = np.sqrt(2 * self.padding), row_norms(self.factor)
         hidden = row_norms(alphas * padded) + 2 * error_bounds  # the weight that the padding holds
         stretch = (hidden / self.radius) ** 2  # which the ball lacks
@@ -61,22 +68,21 @@ class RowSpace:
         if objective.intercept:  # it moves no further than the predictions that it balances
             added = added * (1 + lengths.max()) + offsets.max(axis=1)
         bounds = error_bounds + added
-        return lifted, np.where(bounds <= allowed, bounds, np.nan)
+        return np.where(bounds <= allowed, bounds, np.nan)
 
 
-def row_space(objective: Objective, region: Region, folds: int) -> RowSpace | None:
-    """None unless the restatement is accurate, and costs less than refitting so many folds."""
+def row_space(objective: Objective, region: Region, fits: float) -> RowSpace | None:
+    """None unless the restatement is accurate, and costs less than so many usual matrix-free fits."""
     rows, width = objective.rows, len(objective.columns)
     if width < max(2 * rows.count, 100) or obstacle(objective, region) or not objective.regularizer.modulus:
         return None
     if np.isfinite([region.lower, region.upper]).any():
         return None
-    if row_space_cost(rows) + 0.5 * rows.count**3 > folds * USUAL_PRODUCTS * product_cost(rows):
+    if row_space_cost(rows) + 0.5 * rows.count**3 > fits * USUAL_PRODUCTS * product_cost(rows):
         return None
     assert isinstance(region, PolytopeRegion)
     X, y, weight, _ = rows.take(slice(None))
-    X = X[:, :width] if objective.intercept else X
-    gram = row_gram(X)
+    gram = row_gram(rows, width)
     # Entry (i, j) is off by some roundings of ‖xᵢ‖‖xⱼ‖, and the norm of errors of random sign grows as √n.
     padding = EPS * (8 + np.sqrt(width) / 4) * np.sqrt(rows.count) * gram.diagonal() + 1e-100
     columns, ball = Columns.numbered(rows.count), L2Ball(region.geometry.l2_radius)
@@ -85,10 +91,8 @@ def row_space(objective: Objective, region: Region, folds: int) -> RowSpace | No
         factor = np.linalg.cholesky(gram + np.diag(padding))
         small_rows = MemoryRows(design_matrix(factor, objective.intercept), y, weight)
         small = replace(objective, rows=small_rows, domain=ball, columns=columns)
-        solution = solve(small, small_region, "newton")
+        solution = newton.minimize(small, small_region)
     except (np.linalg.LinAlgError, ConvergenceError):
         return None
     space = RowSpace(small, small_region, solution, X, factor, padding, ball.radius)
-    return (
-        None if np.isnan(space.lift(solution.point[None], np.array([solution.error_bound]))[1][0]) else space
-    )
+    return None if np.isnan(space.bounds(solution.point[None], np.array([solution.error_bound]))) else space
