@@ -137,19 +137,21 @@ class Distribution(Result):
 
     def counts(self, n: int, random: np.random.Generator) -> Array:
         """How often each row occurs in n draws."""
-        if n < len(self.probabilities):  # a multinomial costs a draw for each row, and this one for each of n
-            shares = self._cumulative
+        if n < (rows := len(self.probabilities)):  # a multinomial costs a draw for each row, and this only n
+            if (shares := self._cumulative) is None:
+                return np.bincount(random.integers(rows, size=n), minlength=rows)
             drawn = shares.searchsorted(np.sort(random.random(n)) * shares[-1], side="right")
-            return np.bincount(drawn, minlength=len(shares))
+            return np.bincount(drawn, minlength=rows)
         # numpy gives the last row whatever rounding leaves, so that row must be one that can occur.
         possible = np.flatnonzero(self.probabilities)
-        counts = np.zeros(len(self.probabilities), np.int64)
+        counts = np.zeros(rows, np.int64)
         counts[possible] = random.multinomial(n, self.probabilities[possible])
         return counts
 
     @cached_property
-    def _cumulative(self) -> Array:
-        return self.probabilities.cumsum()
+    def _cumulative(self) -> Array | None:
+        """None where the rows are equally likely."""
+        return self.probabilities.cumsum() if np.ptp(self.probabilities) else None
 
     def spell_out(self, counts: Array, random: np.random.Generator) -> tuple[Any, Array | None]:
         """X and y with each row as often as it was counted, in random order."""

@@ -78,11 +78,12 @@ def test_samples_follow_the_probabilities_in_random_order():
     assert chisquare(pairs, 100 * np.outer(chances[:3], chances[:3]).ravel()).pvalue > 0.001
 
 
-def test_a_sample_smaller_than_the_population_follows_them_too():
-    chances, random = np.array([0, 1, 2, 0, 7, 0]), np.random.default_rng(0)
+@pytest.mark.parametrize("chances", [np.array([0, 1, 2, 0, 7, 0]), np.ones(6)])
+def test_a_sample_smaller_than_the_population_follows_them_too(chances):
+    random = np.random.default_rng(0)
     population = Distribution(ce.Squared(), np.ones((6, 1)), np.arange(6), probabilities=chances)
     counts = sum(population.counts(5, random) for _ in range(1000))
-    assert chisquare(counts[chances > 0], 500 * chances[chances > 0]).pvalue > 0.001
+    assert chisquare(counts[chances > 0], 5000 * chances[chances > 0] / chances.sum()).pvalue > 0.001
 
 
 def test_a_sample_keeps_the_column_names_and_codes_the_classes():
