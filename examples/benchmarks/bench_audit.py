@@ -24,7 +24,7 @@ def comparisons(random):
     }
     for name, problem in problems.items():
         fit = problem.solve()
-        folds_seconds, _ = our_time(fit.leave_one_out)
+        folds_seconds, _ = our_time(lambda fit=fit: fit.leave_one_out().weights)  # an audit reads them
         seconds, report = our_time(partial(ce.audit, fit))
         ratio, held = seconds / folds_seconds, sum(check.verdict == "holds" for check in report.values())
         yield (
