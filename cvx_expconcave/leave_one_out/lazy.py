@@ -16,7 +16,7 @@ from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.dataset import fetched_labels
 from cvx_expconcave.data.lazy.parts import scratch_space
 from cvx_expconcave.data.lazy.rows import Chunk, DaskRows, SomeLabels, by_chunk
-from cvx_expconcave.data.rows import Block, MemoryRows
+from cvx_expconcave.data.rows import Block, MemoryRows, block_rows
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import ConvergenceError, DataError
@@ -99,8 +99,13 @@ def _describe(
 
 
 def _first_stage(model: LocalModel, first: list[Stage], count: int, chunk: Chunk) -> Folds:
+    block = chunk.block
+    folds = open_folds(block)  # made first, or it would fill the scratch space
     with scratch_space():
-        return run_stages(model, first, chunk.block, count)
+        for piece in block.pieces(block_rows(block.X)):
+            places = piece.position - block.position[0]
+            folds.points[places], folds.error_bounds[places] = run_stages(model, first, piece, count)
+    return folds
 
 
 def _labels(chunk: Chunk, count: int) -> Sequence[Any]:

@@ -50,7 +50,10 @@ class _Step:
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.rules = function, np.geterr()
+        self.function, self.rules, self.name = function, np.geterr(), _fresh_name("step")
+
+    def __dask_tokenize__(self) -> str:
+        return self.name  # or Dask would pickle and hash the function again for every task
 
     @functools.cached_property
     def packed(self) -> bytes:
@@ -59,7 +62,7 @@ class _Step:
         return buffer.getvalue()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"packed": self.packed, "rules": self.rules}
+        return {"packed": self.packed, "rules": self.rules, "name": self.name}
 
     def __call__(self, *values: Any) -> Any:
         function = vars(self).get("function") or pickle.loads(self.packed)
@@ -78,7 +81,7 @@ def scratch_space() -> Iterator[None]:
     mapped and zeroed afresh, which takes longer than the arithmetic. Below a live block, nothing is returned.
     """
     blocks = [np.empty(_HEAP_BLOCK, np.uint8) for _ in range(_SCRATCH // _HEAP_BLOCK)]
-    blocks = [max(blocks, key=lambda block: block.ctypes.data)]
+    del blocks[:-1]
     yield
 
 
