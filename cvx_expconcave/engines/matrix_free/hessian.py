@@ -12,7 +12,6 @@ from cvx_expconcave.engines.matrix_free.products import (
     diagonal,
     product,
     rounded_blocks,
-    rounded_product,
     row_gram,
 )
 from cvx_expconcave.errors import ConvergenceError
@@ -77,7 +76,7 @@ class Hessian:
             self.insist()
         factors = self.factors
         if self._rounded:
-            return self.ridge * v + rounded_product(self._rounded, factors, v)
+            return sum((product(X, factors[position], v) for X, position in self._rounded), self.ridge * v)
         return self.ridge * v + self.objective.rows.reduce(
             lambda block: product(block.X, factors[block.position], v)
         )

@@ -1,6 +1,5 @@
 """The products with X: XᵀDXv, the diagonal of XᵀDX, and XXᵀ."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -41,14 +40,6 @@ def rounded_blocks(rows: Rows) -> list[tuple[Compressed, Array]]:
     return [(rounded(*Compressed.of(block.X)), block.position) for block in rows.blocks]
 
 
-def rounded_product(blocks: list[tuple[Compressed, Array]], factors: Array, v: Array) -> Array:
-    """The blocks share the cores, as BLAS does with dense rows. They are summed in order all the same."""
-    from numba import config  # joblib lowers its thread count in parallel searches
-
-    with ThreadPoolExecutor(config.NUMBA_NUM_THREADS) as pool:
-        return np.sum(list(pool.map(lambda block: _product(*block[0], factors[block[1]], v), blocks)), axis=0)
-
-
 def row_gram(rows: Rows, width: int) -> Array:
     """XXᵀ without the intercept. A fit, its folds and other ridges share it, unless it is larger than X."""
     if (gram := _row_grams.get(rows)) is None:
@@ -60,10 +51,10 @@ def row_gram(rows: Rows, width: int) -> Array:
     return gram
 
 
-def product(X: Matrix, factors: Array, v: Array) -> Array:
+def product(X: Matrix | Compressed, factors: Array, v: Array) -> Array:
     if isinstance(X, np.ndarray):
         return (factors * (X @ v)) @ X
-    return _product(*Compressed.of(X), factors, v)
+    return _product(*(X if isinstance(X, Compressed) else Compressed.of(X)), factors, v)
 
 
 def diagonal(X: Matrix, factors: Array) -> Array:
