@@ -85,7 +85,8 @@ def fit(
     ] = None,
 ) -> None:
     """Fit a linear model under limits, with a bound on its error."""
-    check_destinations(output, [data, limits.file], folds_out)
+    further = (None, folds_out) if fitting.in_pieces(data) else (folds_out, None)
+    check_destinations(output, [data, limits.file], *further)
     from cvx_expconcave.cli.commands.fit import run
 
     run(Source(data, model, selection, limits, reading), fitting, output, leave_one_out, folds_out)

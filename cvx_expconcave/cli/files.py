@@ -18,14 +18,17 @@ def read_text(path: Path, encoding: str = "utf-8-sig", advice: str = "save it as
         raise DataError(f"cannot read {path} as text ({error}); {advice}") from None
 
 
-def check_destinations(output: Output, inputs: Iterable[str | Path | None], *others: Path | None) -> None:
-    """Refuse before the work is done, rather than after."""
+def check_destinations(
+    output: Output, inputs: Iterable[str | Path | None], table: Path | None = None, folder: Path | None = None
+) -> None:
+    """Refuse before the work is done, rather than after. `table` and `folder` are further outputs."""
     if output.plot and output.plot.suffix.lower() not in _PICTURES:
         raise DataError(f"--plot needs a name that ends in {', '.join(_PICTURES)}, not {output.plot}")
-    if output.out and output.out.suffix.lower() in (".xlsx", ".parquet", ".json", *_PICTURES):
-        raise DataError(f"--out writes CSV, so {output.out} would be misnamed")
+    for path in filter(None, (output.out, table)):
+        if path.suffix.lower() in (".xlsx", ".parquet", ".json", *_PICTURES):
+            raise DataError(f"tables are written as CSV, so {path} would be misnamed")
     taken = {Path(path).resolve() for path in inputs if path}
-    for path in filter(None, (output.out, output.plot, *others)):
+    for path in filter(None, (output.out, output.plot, table, folder)):
         if path.is_dir():
             raise DataError(f"cannot write {path}: it is a folder")
         if not path.parent.is_dir():

@@ -1,8 +1,9 @@
-"""Names as users type them."""
+"""Names and lists as users type them."""
 
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 from cvx_expconcave.data.labels import unknown_name
 from cvx_expconcave.errors import DataError
@@ -30,3 +31,11 @@ def find_all(lists: Iterable[str], known: Collection[str], kind: str = "column")
     whole = set(map(folded, known))
     names = [name for text in lists for name in ([text] if folded(text) in whole else text.split(","))]
     return list(dict.fromkeys(find(name, known, kind) for name in names))
+
+
+def number_list(text: str, expected: str) -> list[float]:
+    """Numbers with commas between. 1,000 is refused, since it would be read as 1 and 0."""
+    with suppress(ValueError):
+        if not re.search(r",0\d", text):
+            return list(map(float, text.split(",")))
+    raise DataError(f"{expected}; not {text!r}")

@@ -90,6 +90,10 @@ class Fitting:
         ),
     ] = None
 
+    def in_pieces(self, data: str) -> bool:
+        """Whether this data is read through Dask."""
+        return self.scheduler is not None or Path(data).is_dir()
+
 
 @dataclass(frozen=True)
 class Selection:

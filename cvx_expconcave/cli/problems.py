@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from cvx_expconcave.cli.limits import build_domain
+from cvx_expconcave.cli.names import number_list
 from cvx_expconcave.cli.options import Fitting, LossName, Source
 from cvx_expconcave.cli.tables.lazy import computed, connect, read_lazily
-from cvx_expconcave.cli.tables.sheet import from_frame, is_parquet, read_sheet
+from cvx_expconcave.cli.tables.sheet import from_frame, is_parquet, read_sheet, reading_errors
 from cvx_expconcave.cli.tables.training import Training, read_training
 from cvx_expconcave.data.dataset import is_lazy
 from cvx_expconcave.domains import Domain
@@ -60,12 +61,12 @@ def declare(source: Source, lazily: bool = False) -> Declared:
 def fitted(source: Source, fitting: Fitting) -> Iterator[Fitted]:
     """The fit. The connection to a cluster lasts for the block, since folds and audits need it too."""
     strengths, path = _strengths(fitting.strength), Path(source.name)
-    with ExitStack() as connection:
+    with reading_errors(path), ExitStack() as connection:
         if fitting.scheduler is not None:
             if not is_parquet(path):
                 raise DataError(f"--scheduler needs a Parquet file or a folder of them, not {path}")
             connection.enter_context(connect(fitting.scheduler))
-        declared = declare(source, lazily=path.is_dir() or fitting.scheduler is not None)
+        declared = declare(source, lazily=fitting.in_pieces(source.name))
         data = declared.data
         problem = ERM(
             LOSSES[data.loss],
@@ -82,14 +83,8 @@ def fitted(source: Source, fitting: Fitting) -> Iterator[Fitted]:
 
 
 def _strengths(text: str) -> list[float] | str:
-    if text.lower() == "loo":
-        return "loo"
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError:
-        raise DataError(
-            f"--strength takes a number, numbers with commas between, or loo, not {text!r}"
-        ) from None
+    expected = "--strength takes a number, numbers with commas between as in 0.1,1,1000, or loo"
+    return "loo" if text.lower() == "loo" else number_list(text, expected)
 
 
 def _read(source: Source, lazily: bool) -> Training:
@@ -113,7 +108,5 @@ def _standardized(X: Any) -> tuple[Any, dict[str, dict[str, float]]]:
     def scaled(rows: Any) -> Any:
         return (rows - mean) / scale
 
-    return X.map_partitions(scaled) if is_lazy(X) else scaled(X), {
-        "mean": mean.to_dict(),
-        "scale": scale.to_dict(),
-    }
+    scaling = {"mean": mean.to_dict(), "scale": scale.to_dict()}
+    return X.map_partitions(scaled) if is_lazy(X) else scaled(X), scaling

@@ -1,5 +1,7 @@
 """`demo`, `audit`, `backtest` and `rates`, and Parquet data on Dask."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -143,6 +145,37 @@ def test_a_folder_that_is_not_parquet_or_has_a_gap_is_refused(parquet, tmp_path)
     assert "Parquet" in refusal("fit", empty, "--target", "y")
     patients().assign(who="Q", dose=np.nan).to_parquet(parquet[0] / "part-3.parquet")
     assert "'dose'" in refusal("fit", parquet[0], *OPTIONS)
+    saved(parquet[0], "not Parquet", "part-3.parquet")
+    assert "cannot read" in refusal("fit", parquet[0], *OPTIONS)
+
+
+def in_two_files(frame, folder):
+    frame[:15].to_parquet(folder / "0.parquet", index=False)
+    frame[15:].to_parquet(folder / "1.parquet", index=False)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("labels", "gap"),
+    [([1, 2, 3], np.nan), (["1", "b", "c"], None), (["1", "b", "c"], ""), (["1", "b"], "N/A")],
+)
+def test_a_row_without_a_label_is_not_counted_against_the_positive_class(labels, gap, tmp_path):
+    frame = patients().assign(outcome=np.resize(labels, 30))
+    fit = "fit", in_two_files(frame, tmp_path), "--target", "outcome", "--positive", 1
+    expected = ce.ERM(ce.Logistic(), frame.iloc[:, :-1], frame.outcome == labels[0]).solve().w
+    assert list(answer(*fit)["coefficients"].values()) == pytest.approx(expected)
+    in_two_files(frame.assign(outcome=frame.outcome.mask(frame.index == 20, gap)), tmp_path)
+    assert "row 20" in refusal(*fit)
+
+
+def test_a_folder_s_decimals_and_booleans_are_read_and_its_text_is_refused(tmp_path):
+    frame = patients().assign(outcome=lambda f: f.outcome == "yes")
+    expected = ce.ERM(ce.Logistic(), scale(frame.iloc[:, :-1]), ~frame.outcome).solve().w
+    folder = in_two_files(frame.assign(dose=frame.dose.map("{:.3f}".format).map(Decimal)), tmp_path)
+    fit = "fit", folder, "--target", "outcome", "--standardize", "--positive", "False"
+    assert list(answer(*fit)["coefficients"].values()) == pytest.approx(expected)
+    in_two_files(frame.astype({"age": str}), tmp_path)
+    assert "'age' is stored as text" in refusal(*fit)
 
 
 def test_an_audit_runs_on_the_named_scheduler(parquet):

@@ -139,6 +139,8 @@ def test_a_faulty_limits_file_is_refused(limits, cause, table, tmp_path):
         (["--ball", -1], "radius"),
         (["--lower", "a>1"], "COLUMN=NUMBER"),
         (["--strength", "much"], "--strength"),
+        (["--strength", "1,000"], "--strength.*'1,000'"),
+        (["--folds-out", "folds.parquet"], "misnamed"),
         (["--loss", "logistic"], "two classes.*--positive"),
         (["--drop", "y"], "both --target and --drop"),
         (["--decimal", "dash"], "point or comma"),

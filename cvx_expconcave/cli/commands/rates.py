@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cvx_expconcave import online, studies
-from cvx_expconcave.cli.names import find, find_all, folded
+from cvx_expconcave.cli.names import find, find_all, folded, number_list
 from cvx_expconcave.cli.options import Design, Model, Output, Source
 from cvx_expconcave.cli.output import Outcome, deliver
 from cvx_expconcave.cli.problems import LOSSES, declare
@@ -15,7 +15,9 @@ from cvx_expconcave.errors import DataError
 def run(source: Source, design: Design, output: Output) -> None:
     population, notes = _population(source)
     grid: dict[str, Any] = {
-        key: _sizes(f"--{key}", text) for key, text in (("n", design.n), ("d", design.d)) if text
+        key: number_list(text, f"--{key} takes sizes with commas between, as in 100,1000")
+        for key, text in (("n", design.n), ("d", design.d))
+        if text
     }
     study = studies.rate_study(
         population,
@@ -48,16 +50,6 @@ def _population(source: Source) -> tuple[Any, list[str]]:
     return studies.Distribution(
         LOSSES[data.loss], data.X, data.y, domain=declared.domain, probabilities=data.weight
     ), data.notes
-
-
-def _sizes(flag: str, text: str) -> list[float]:
-    parts = text.split(",")
-    try:
-        if any(part.strip().startswith("0") for part in parts):  # as in 1,000
-            raise ValueError
-        return list(map(float, parts))
-    except ValueError:
-        raise DataError(f"{flag} takes sizes with commas between, as in 100,1000; not {text!r}") from None
 
 
 def _learners(design: Design) -> dict[str, Any]:

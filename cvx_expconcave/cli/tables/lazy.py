@@ -6,7 +6,8 @@ from typing import Any
 import pyarrow as pa
 
 from cvx_expconcave.cli.options import LossName, Model, Reading, Selection
-from cvx_expconcave.cli.tables.sheet import from_frame
+from cvx_expconcave.cli.tables.layout import NO_LABEL
+from cvx_expconcave.cli.tables.sheet import from_frame, is_missing, is_text
 from cvx_expconcave.cli.tables.training import Training, assign_roles, check_features, read_target
 from cvx_expconcave.data.dataset import is_lazy
 from cvx_expconcave.errors import DataError
@@ -52,7 +53,7 @@ def read_lazily(path: Path, model: Model, selection: Selection) -> Training:
         first = next(
             (rows for part in frame.partitions if len(rows := part.head(_SAMPLE_ROWS, npartitions=1))), None
         )
-    except (ValueError, pa.ArrowException) as error:
+    except ValueError as error:
         raise DataError(f"cannot read {path} as Parquet: {error}") from None
     if first is None:
         raise DataError(f"{path} holds no rows of Parquet")
@@ -60,13 +61,26 @@ def read_lazily(path: Path, model: Model, selection: Selection) -> Training:
     frame = frame.rename(columns=dict(zip(frame.columns, sheet.columns)))
     roles = assign_roles(sheet, model, selection)
     check_features(sheet, selection, roles.features, roles.features)
+    for name in roles.features:
+        if is_text(sheet.columns[name]):
+            raise DataError(f"column {name!r} is stored as text; in data read in pieces it must be numbers")
+        if pa.types.is_decimal(sheet.columns[name].type):
+            frame = frame.astype({name: float})
     if roles.label:
         frame = frame.map_partitions(lambda part: part.set_index(roles.label, drop=False)).clear_divisions()
-    y, values = frame[roles.target] if roles.target else None, []
-    if y is not None:
-        values = first.iloc[:, list(sheet.columns).index(str(roles.target))].dropna().unique().tolist()
-        # Files sorted by class show only one in their first rows.
-        if len(values) < _SAMPLE_ROWS // 100 and model.loss not in (LossName.SQUARED, LossName.POISSON):
-            values = y.dropna().unique().compute().tolist()
+    y, values = (
+        _target(frame[roles.target], sheet.columns[roles.target], model) if roles.target else (None, [])
+    )
     y, loss = read_target(y, values, model)
     return Training(frame[roles.features], y, frame[roles.weight] if roles.weight else None, loss, [])
+
+
+def _target(y: Any, first_cells: Any, model: Model) -> tuple[Any, list[Any]]:
+    """The target with its missing labels marked, and its distinct values as far as they matter."""
+    if is_text(first_cells):
+        y = y.mask(y.astype("string").str.lower().isin(NO_LABEL))
+    values = first_cells.filter(~is_missing(first_cells, NO_LABEL)).unique().to_pylist()
+    # Files sorted by class show only one in their first rows.
+    if len(values) < _SAMPLE_ROWS // 100 and model.loss not in (LossName.SQUARED, LossName.POISSON):
+        values = y.dropna().unique().compute().tolist()
+    return y, values

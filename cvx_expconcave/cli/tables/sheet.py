@@ -3,7 +3,8 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,10 +54,19 @@ def is_parquet(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() in (".parquet", ".pq", ".parq")
 
 
+@contextmanager
+def reading_errors(path: Path) -> Iterator[None]:
+    """A file that Arrow cannot read is bad input. One in a folder may not be opened until a fit needs it."""
+    try:
+        yield
+    except pa.ArrowException as error:
+        raise DataError(f"cannot read {path}: {error}") from None
+
+
 def read_sheet(path: Path, reading: Reading) -> Sheet:
     if path.suffix.lower() in _OTHER_FORMATS:
         raise DataError(f"cannot read {path.suffix} files; save {path} as CSV, TSV or Parquet")
-    try:
+    with reading_errors(path):
         if is_parquet(path):
             import pandas as pd
 
@@ -65,8 +75,6 @@ def read_sheet(path: Path, reading: Reading) -> Sheet:
             raise DataError(f"{path} is over 2 GB, the limit for text; save it as a folder of Parquet files")
         advice = "name its encoding, as in --encoding cp1252 or --encoding utf-16"
         return _from_text(read_text(path, reading.encoding, advice), reading)
-    except pa.ArrowException as error:
-        raise DataError(f"cannot read {path}: {error}") from None
 
 
 def from_frame(frame: Any, reading: Reading) -> Sheet:

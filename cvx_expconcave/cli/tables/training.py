@@ -150,7 +150,10 @@ def read_target(y: Any, values: list[Any], model: Model) -> tuple[Any, LossName]
         return y, loss
     by_text = {value if words else f"{value:.15g}": value for value in values}
     if model.positive is not None:
-        return y == by_text[find(model.positive, by_text, "class")], loss
+        if set(values) == {0, 1}:  # TRUE and FALSE are read as numbers
+            by_text |= {"true": max(values), "false": min(values)}
+        positive = y == by_text[find(model.positive, by_text, "class")]
+        return positive.astype(float).mask(y.isna()), loss  # a row with no label is in neither class
     if len(values) != 2:
         raise DataError(
             f"the {loss} loss needs two classes, but column {y.name!r} has {len(values):,}: "
