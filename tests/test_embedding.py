@@ -1,6 +1,7 @@
 """The library is a good guest in someone else's process."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -74,19 +75,28 @@ def test_no_global_state_changes_and_nothing_is_printed():
     assert run(script) == ""
 
 
-def test_kernels_compile_where_no_cache_can_be_written(monkeypatch):
-    from numba.core import caching
-
-    from cvx_expconcave.arrays import compiled
-
-    def unwritable(self):
-        raise PermissionError("read-only")
-
-    def double(x):
-        return 2 * x
-
-    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", unwritable)
-    assert compiled()(double)(4) == 8
+@pytest.mark.skipif(sys.platform == "win32", reason="the user's cache does not follow HOME there")
+@pytest.mark.parametrize("writable_home", [False, True])
+def test_runs_from_a_folder_that_takes_no_cache(writable_home, tmp_path):
+    """A file in the place of a cache folder stops every user, whereas permissions do not stop root."""
+    package, home = tmp_path / "cvx_expconcave", tmp_path / "home"
+    shutil.copytree(ce.__path__[0], package, ignore=shutil.ignore_patterns("__pycache__"))
+    for module in package.rglob("__init__.py"):
+        module.with_name("__pycache__").touch()
+    (home.mkdir if writable_home else home.touch)()
+    files = set(package.rglob("*"))
+    script = f"""
+        import sys
+        sys.path.insert(0, {str(tmp_path)!r})
+        from scipy import sparse
+        import cvx_expconcave as ce
+        fit = ce.ERM(ce.Squared(), sparse.eye_array(6000), [4] * 6000).solve()
+        print(ce.__path__[0], "numba" in sys.modules, round(fit.w.mean(), 6))
+    """
+    printed = run(script, HOME=str(home), XDG_CACHE_HOME=str(home), NUMBA_CACHE_DIR="")
+    assert printed == f"{package} True 2.0\n"
+    assert set(package.rglob("*")) == files
+    assert any(home.rglob("*.nbi")) == writable_home
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
