@@ -1,7 +1,6 @@
 """Binary linear classifiers under constraints."""
 
 from collections.abc import Iterable, Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import type_of_target
 
 from cvx_expconcave.arrays import Array, frozen
+from cvx_expconcave.data.arguments import number
 from cvx_expconcave.data.intake import read_classes, read_weights
 from cvx_expconcave.data.labels import unknown_name
 from cvx_expconcave.domains import Domain
@@ -81,8 +81,7 @@ def _class_factors(class_weight: Any, classes: tuple[Any, Any], totals: Array) -
     for label, factor in class_weight.items():
         if label not in classes:
             raise unknown_name("class", label, classes)
-        if not isinstance(factor, Real) or not 0 <= float(factor) < np.inf:
-            raise DataError(f"the weight of class {label!r} must be finite and at least 0, not {factor!r}")
+        number(factor, f"the weight of class {label!r}")
     return np.array([class_weight.get(label, 1.0) for label in classes], float)
 
 
