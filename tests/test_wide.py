@@ -355,6 +355,24 @@ def test_rows_held_by_dask():
     assert_agree(lazy.solve().solution, ce.ERM(ce.Logistic(), X, y, intercept=True).solve().solution)
 
 
+def test_nothing_as_long_as_the_rows_is_sent_to_dask(monkeypatch):
+    import dask.array as da
+
+    from cvx_expconcave.data.lazy import parts
+
+    random = np.random.default_rng(19)
+    X = sparse_design(random, 60_000, 6000, words=2) / 30
+    y = targets(random, ce.Logistic(), X)
+    chunks = [da.from_array(X[k : k + 30_000], -1, asarray=False) for k in (0, 30_000)]
+    problem = ce.ERM(ce.Logistic(), da.concatenate(chunks), da.from_array(y, 30_000))
+    sizes, call = [], parts._Step.__call__
+    monkeypatch.setattr(
+        parts._Step, "__call__", lambda step, *values: sizes.append(len(step.packed)) or call(step, *values)
+    )
+    assert_agree(problem.solve().solution, ce.ERM(ce.Logistic(), X, y).solve().solution)
+    assert max(sizes) < 8 * len(y)
+
+
 def test_a_spent_budget_raises():
     problem = small_problem(1, ce.Logistic(), None, False)
     with pytest.raises(ce.ConvergenceError, match="in 2 passes"):

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.data.rows import Block, add_each, dense
+from cvx_expconcave.data.rows import Block, MemoryRows, add_each, dense
 from cvx_expconcave.engines.matrix_free.costs import USUAL_PRODUCTS, product_cost, row_space_cost
 from cvx_expconcave.engines.matrix_free.products import (
     diagonal,
@@ -37,7 +38,9 @@ class Hessian:
 
     def __init__(self, objective: Objective, budget: float) -> None:
         self.objective, self.budget, self.products = objective, budget, 0
-        self.factors = np.zeros(objective.rows.count)  # sᵢφ″
+        # sᵢφ″ is kept only beside rows in memory. Others find it again, or each pass would carry all of it.
+        self._kept = isinstance(objective.rows, MemoryRows)
+        self.factors = np.zeros(objective.rows.count * self._kept)
         self.ridge = self.diagonal = objective.ridge
         self._rounded = rounded_blocks(objective.rows)
         self._solve_start, self._row_space_cost = 0, row_space_cost(objective.rows)
@@ -45,14 +48,15 @@ class Hessian:
 
     def move_to(self, objective: Objective, point: Array, size: float = 0.0) -> None:
         """The objective may differ in its ridge. `size` is that of `firm_curvatures`."""
-        self.objective, rows = objective, objective.rows
+        self.objective, rows, kept = objective, objective.rows, self._kept
+        self._factors_of = factors_of = partial(firm_curvatures, objective, point=point, size=size)
 
-        def summarise(block: Block) -> tuple[Array | float, list[tuple[Array, Array]]]:
-            factors = firm_curvatures(objective, block, point, size)
+        def summarise(block: Block) -> tuple[Array | float, int, list[tuple[Array, Array]]]:
+            factors = factors_of(block)
             squares = 0.0 if objective.loss.quadratic else diagonal(block.X, factors)
-            return squares, [(block.position, factors)]
+            return squares, int(np.count_nonzero(factors)), [(block.position, factors)] * kept
 
-        squares, pieces = rows.reduce(summarise, add_each)
+        squares, self._rank, pieces = rows.reduce(summarise, add_each)
         if objective.loss.quadratic:  # known already
             squares = rows.column_norms**2
         for position, factors in pieces:
@@ -74,11 +78,11 @@ class Hessian:
             )
         if self.products > 3 * USUAL_PRODUCTS:  # single precision may be what slows it
             self.insist()
-        factors = self.factors
+        factors, factors_of, kept = self.factors, self._factors_of, self._kept
         if self._rounded:
             return sum((product(X, factors[position], v) for X, position in self._rounded), self.ridge * v)
         return self.ridge * v + self.objective.rows.reduce(
-            lambda block: product(block.X, factors[block.position], v)
+            lambda block: product(block.X, factors[block.position] if kept else factors_of(block), v)
         )
 
     def preconditioner(self, free: Array, price: float) -> Inverse:
@@ -93,7 +97,7 @@ class Hessian:
                 return self._row_inverse(free, shift)
         # Most directions have far less curvature than the diagonal says. Where columns outnumber rows many
         # have the ridge's alone, and scaling the small columns apart would scatter that one eigenvalue.
-        squares, rank = self.diagonal - self.objective.ridge, np.count_nonzero(self.factors)
+        squares, rank = self.diagonal - self.objective.ridge, self._rank
         if np.count_nonzero(free) > rank:
             squares = squares + np.partition(squares[free], -1 - rank // 20)[-1 - rank // 20]
         scale = free / (shift + 0.1 * squares)
