@@ -85,7 +85,7 @@ def race(work: str, loss: Any, X: Any, y: np.ndarray, model: Any, solvers: dict[
                 best = min(best, (seconds, name, relative_error(found, reference)))
     ours, w = our_time(lambda: ce.ERM(loss, X, y).solve().w)
     return Comparison(
-        work, f"scikit-learn, {best[1]}", best[0], ours, 1, best[2], relative_error(w, reference)
+        work, f"scikit-learn, {best[1]}", best[0], ours, 2, best[2], relative_error(w, reference)
     )
 
 
@@ -112,5 +112,5 @@ def comparisons(random: np.random.Generator) -> Iterator[Comparison]:
     peer = RidgeCV([1.0], fit_intercept=False, store_cv_results=True)
     theirs, reference = peer_time(lambda: peer.fit(X, y).cv_results_.ravel() / 2)
     ours, losses = our_time(lambda: ce.ERM(ce.Squared(), X, y).solve().leave_one_out().losses)
-    work = "All folds, ridge, 200 × 20,000 (the peer gives losses only)"
-    yield Comparison(work, "RidgeCV", theirs, ours, None, None, relative_error(losses, reference))
+    work = "All held-out losses, ridge, 200 × 20,000"
+    yield Comparison(work, "RidgeCV", theirs, ours, 2, None, relative_error(losses, reference))
