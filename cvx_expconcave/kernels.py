@@ -1,6 +1,7 @@
 """Compiled kernels. Starting numba takes longer than a small fit, so it waits until it is needed."""
 
 import itertools
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -23,20 +24,28 @@ class _TooSlow(Exception):
     """Plain Python has had its chance."""
 
 
+def _modified(function: Callable[..., Any]) -> float | None:
+    source = function.__code__.co_filename
+    return os.path.getmtime(source) if os.path.exists(source) else None
+
+
 class Kernel:
     """A function that numba compiles on first use, and caches on disk where a folder is writable."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any], portable: bool) -> None:
         update_wrapper(self, function)
         self._function, self._portable = function, portable
+        self._imported = _modified(function)
         self.options = {"nogil": True, "error_model": "numpy", **options}
 
     @cached_property
     def _native(self) -> Any:
         import numba
 
+        # After an upgrade, a running process would store its old code under the new file's date.
+        current = _modified(self._function) == self._imported
         try:
-            return numba.njit(cache=True, **self.options)(self._function)
+            return numba.njit(cache=current, **self.options)(self._function)
         except RuntimeError:  # neither the install folder nor the user's cache is writable
             return numba.njit(**self.options)(self._function)
 
@@ -57,12 +66,12 @@ class Kernel:
 def compiled(reorder_sums: bool = True, **options: Any) -> Callable[[Function], Function]:
     """Make a kernel. Reordering lets sums vectorise; infinities and NaN keep their meaning either way."""
     options["fastmath"] = reorder_sums and {"reassoc", "contract"}
-    return lambda function: cast(Function, Kernel(function, options, portable=False))
+    return lambda function: cast(Any, Kernel(function, options, portable=False))
 
 
 def portable(**options: Any) -> Callable[[Function], Function]:
     """Make a kernel that uses only + − × ÷ √, in a fixed order, so that Python gets the same bits from it."""
-    return lambda function: cast(Function, Kernel(function, options | {"fastmath": False}, portable=True))
+    return lambda function: cast(Any, Kernel(function, {**options, "fastmath": False}, portable=True))
 
 
 def without_numba_at_first(job: Callable[[], Outcome]) -> Outcome:

@@ -140,6 +140,8 @@ def _minimizer(spec, start):
         length = np.abs(x).max() + Decimal("1e-40")
         if not iteration or np.abs(step[:size]).max() > length / 10**22:
             continue
+        if np.abs(step[:given]).max() > (np.abs(x[:given]).max() + Decimal("1e-40")) / 10**22:
+            continue  # the variables for |w| may be far larger than w
         wrong = [name for name in prices if name[0] != "sum" and prices[name] < 0]
         if wrong and -min(prices[name] for name in wrong) > scale * length / 10**60:
             del prices[min(wrong, key=prices.get)]

@@ -1,5 +1,7 @@
 """The quadratic routine gives the same bits as Python and compiled, so a first fit can do without numba."""
 
+import os
+import runpy
 import subprocess
 import sys
 
@@ -78,3 +80,16 @@ def test_more_rows_than_columns(offset):
     fit = problem.solve()
     assert len(fit.binding) > 25
     np.testing.assert_allclose(fit.w, reference.var_dict["w"].value, atol=1e-7)
+
+
+def test_code_that_was_replaced_on_disk_is_not_cached(tmp_path):
+    source = tmp_path / "doubling.py"
+    source.write_text(
+        "from cvx_expconcave.kernels import compiled\n@compiled()\ndef twice(x): return 2 * x\n"
+    )
+    for upgraded in (True, False):
+        twice = runpy.run_path(str(source))["twice"]
+        if upgraded:
+            os.utime(source, (0, 0))
+        assert twice(2) == 4
+        assert bool(twice._native.stats.cache_path) != upgraded

@@ -17,6 +17,8 @@ from cvx_expconcave.conic.scaling import equilibrate
 from cvx_expconcave.conic.solvers import SOLVERS
 
 _DENSE_UP_TO = 500
+_FAINT = 1e-11
+_FAR = 1e3
 _SETTLED = 256 * EPS
 _DAMPING = 1e-13  # auxiliary variables and duals need not be unique, so the Jacobian may be singular
 _SCHEDULE = ((_DAMPING, 8), (1e-9, 8), (1e-6, 20), (1e-3, 20), (_DAMPING, 8))  # dampings, and steps with each
@@ -28,6 +30,11 @@ class Pair(NamedTuple):
     x: Array
     slack: Array
     dual: Array
+
+
+def tolerance(term_sizes: Array, floor: float = 0.1) -> Array:
+    """The residuals that count as rounding. Terms smaller than `floor` count as that large."""
+    return _SETTLED * (term_sizes + floor)
 
 
 class _SparseInverse:
@@ -94,6 +101,12 @@ class Kkt:
         size = min(np.median(limits[limits > 0]) if limits.any() else np.inf, pull / bend if bend else np.inf)
         size = max(size if size < np.inf else 0.0, np.abs(start).max()) or limits.max(initial=0.0) or 1.0
         self.cost = max(size * size * bend, size * pull) or 1.0
+        # A limit far beyond that size would swamp the others in an interior-point method.
+        linear = slice(self.cones.zero, self.cones.linear)
+        near = 1 / np.maximum(row[linear] * program.b[linear] / (_FAR * size), 1)
+        if (near < 1).any():
+            row[linear] *= near
+            self.A = scaled(program.A, row, column)
         self.row, self.column = row / size, column * size
         self.P, self.c = P * (size * size / self.cost), c * (size / self.cost)
         self.b = self.row * program.b - self.A @ (start / size)
@@ -133,12 +146,8 @@ class Kkt:
         stationarity = np.abs(step) @ abs(self.P) + self._fixed_terms + dual @ A
         return np.concatenate([stationarity, A @ x + slack + np.abs(self.b)])
 
-    def tolerance(self, state: Array, floor: float = 0.1) -> Array:
-        """The residual that counts as rounding. Terms smaller than `floor` count as that large."""
-        return _SETTLED * (self.term_sizes(state) + floor)
-
     def settled(self, state: Array) -> bool:
-        return bool((np.abs(self.residual(state)) <= self.tolerance(state)).all())
+        return bool((np.abs(self.residual(state)) <= tolerance(self.term_sizes(state))).all())
 
     def inverse(self, state: Array, damping: float = _DAMPING) -> Callable[..., Array]:
         """Factor the Jacobian. The result solves for residuals in rows, or with `transposed` for its rows."""
@@ -193,7 +202,7 @@ class Kkt:
             for _ in range(steps):
                 residual, sizes = self.residual(state), self.term_sizes(state)
                 excess = float(np.abs(residual / (EPS * (sizes + 1e-6))).max())
-                acceptable = bool((np.abs(residual) <= _SETTLED * (sizes + 0.1)).all())
+                acceptable = bool((np.abs(residual) <= tolerance(sizes)).all())
                 stalled = settled and not excess < least / 2
                 if (acceptable, -excess) > (settled, -least):
                     best, least, settled = state, excess, acceptable
@@ -209,23 +218,37 @@ class Kkt:
                 break
         return best, settled
 
+    def faint(self, states: Array, near: Array) -> Array:
+        """The rows of the cones whose dual may be rounding, beside the forces in a state `near` these."""
+        zeta = states[..., self.count :]
+        starts, cone = np.unique(self.cones.owner, return_inverse=True)
+        dual = np.add.reduceat(np.abs(self.cones.project(zeta) - zeta), starts, axis=-1)[..., cone]
+        level = _FAINT * self.term_sizes(near)[: self.count].max()
+        return (dual > 0) & (dual < level) & (self.cones.owner >= self.cones.zero)
+
+    def firm_pair(self, states: Array, near: Array) -> Pair:
+        """Without the faint duals, whose force would pass for a constraint's and hide a residual."""
+        pair = self.pair(states)
+        return pair._replace(dual=np.where(self.faint(states, near), 0.0, pair.dual))
+
     def sensitivity(self, state: Array) -> tuple[Array, bool]:
         """How each weight answers to each equation's residual, and whether the weights are determined.
 
-        A cone whose dual is next to 0 may not hold the weights, so it is taken to be slack.
+        A cone whose dual is faint may not hold the weights, so it is taken to be slack.
         """
-        size, zeta, owner = self.program.size, state[self.count :], self.cones.owner
-        dual = np.bincount(owner, np.abs(self.cones.project(zeta) - zeta))[owner]
-        force = self.term_sizes(state)[: self.count]
-        faint = (dual > 0) & (dual < 1e-11 * force.max()) & (owner >= self.cones.zero)
-        if faint.any():
-            state = np.concatenate([state[: self.count], np.where(faint, self.cones.interior(), zeta)])
+        size, step, zeta = self.program.size, state[: self.count], state[self.count :]
+        if (faint := self.faint(state, state)).any():
+            state = np.concatenate([step, np.where(faint, self.cones.interior(), zeta)])
         rows = self.inverse(state)(np.eye(size, len(state)), transposed=True)
         return rows * self.column[:size, None], np.abs(rows[:, :size]).max() * _DAMPING < 0.1
 
     def doubt(self, state: Array) -> Array:
-        """Each equation's residual, with its rounding."""
-        return np.abs(self.residual(state)) + 4 * EPS * self.term_sizes(state)
+        """Each equation's residual, with its rounding and with what the faint duals contribute."""
+        doubt, zeta = np.abs(self.residual(state)) + 4 * EPS * self.term_sizes(state), state[self.count :]
+        doubt[: self.count] += (np.abs(self.cones.project(zeta) - zeta) * self.faint(state, state)) @ abs(
+            self.A
+        )
+        return doubt
 
     def gap(self, state: Array) -> float:
         """What the residuals may hide in the objective: each one times the size of its variable."""

@@ -48,6 +48,35 @@ class ConeProgram:
         A = sparse.hstack([self.A, *loose], "coo")
         return replace(self, P=sparse.coo_array((A.shape[1],) * 2), c=np.zeros(A.shape[1]), offset=0.0, A=A)
 
+    def extended(self, count: int, A: Array, b: Array) -> "ConeProgram":
+        """With so many more weights after the others, and the rows Aw ≤ b on all the weights."""
+        from scipy import sparse
+
+        old, zero = len(self.c), self.cones.zero
+        columns = np.arange(old) + count * (np.arange(old) >= self.size)
+        rows = np.arange(len(self.b)) + len(b) * (np.arange(len(self.b)) >= zero)
+        spread = sparse.coo_array((np.ones(old), (np.arange(old), columns)), (old, old + count))
+        lower = sparse.coo_array(
+            (np.ones(len(rows)), (rows, np.arange(len(rows)))), (len(rows) + len(b), len(rows))
+        )
+        added = sparse.coo_array(A)
+        added = sparse.coo_array((added.data, (added.row + zero, added.col)), (lower.shape[0], old + count))
+        matrices = spread.T @ self.P @ spread, lower @ self.A @ spread + added
+        P, wider = (matrix.tocoo() for matrix in matrices)
+        relax = (lower @ self.relax).tocsc()
+        for matrix in (P, wider, relax):
+            matrix.sum_duplicates()
+        return replace(
+            self,
+            P=P,
+            c=self.c @ spread,
+            A=wider,
+            b=np.insert(self.b, zero, b),
+            cones=replace(self.cones, nonnegative=self.cones.nonnegative + len(b)),
+            size=self.size + count,
+            relax=relax,
+        )
+
     def weight_rows(self) -> tuple[Array, Array]:
         """The linear rows that use no auxiliary variable: their numbers, and their dense coefficients."""
         rows = np.setdiff1d(np.arange(self.cones.linear), self.A.row[self.A.col >= self.size])

@@ -34,6 +34,12 @@ def block_rows(X: Matrix) -> int:
     return max(rows, _LEAST_BLOCK_ROWS)
 
 
+def _some_rows(X: Matrix, which: Array | slice) -> Matrix:
+    """X[which]. `take` gathers dense rows twice as fast."""
+    gathered = isinstance(X, np.ndarray) and isinstance(which, np.ndarray) and which.dtype != bool
+    return X.take(which, axis=0) if gathered else X[which]
+
+
 class Block(NamedTuple):
     """Some rows: the design (with the intercept's column of ones), targets, sample weights, positions."""
 
@@ -43,7 +49,7 @@ class Block(NamedTuple):
     position: Array
 
     def select(self, which: Array | slice) -> "Block":
-        return Block(self.X[which], self.y[which], self.weight[which], self.position[which])
+        return Block(_some_rows(self.X, which), self.y[which], self.weight[which], self.position[which])
 
     def pieces(self, size: int) -> Iterator["Block"]:
         count = len(self.y)
@@ -58,18 +64,19 @@ class Block(NamedTuple):
         return self if self.weight.all() else self.select(np.flatnonzero(self.weight))
 
     def squared_column_norms(self) -> Array:
-        if not isinstance(self.X, np.ndarray):
-            return self.X.power(2).T @ self.weight
+        X = self.X
+        if not isinstance(X, np.ndarray):
+            return type(X)((np.square(X.data), X.indices, X.indptr), X.shape).T @ self.weight
         if (self.weight == 1).all():
-            return np.einsum("ij,ij->j", self.X, self.X)
-        return self.weight @ np.square(self.X)
+            return np.einsum("ij,ij->j", X, X)
+        return self.weight @ np.square(X)
 
     def gram(self, factors: Array, dtype: type = np.float64) -> Array:
         """Σ factorᵢ xᵢxᵢᵀ for nonnegative factors, with products in the given precision."""
         X = self.X
         if np.count_nonzero(factors) < 0.8 * len(factors):
             keep = np.flatnonzero(factors)
-            X, factors = X[keep], factors[keep]
+            X, factors = _some_rows(X, keep), factors[keep]
         if not isinstance(X, np.ndarray):
             if X.nnz <= _DENSE_SHARE * X.shape[0] * X.shape[1]:
                 return (X.T @ X.multiply(factors[:, None]).tocsr()).toarray()

@@ -400,7 +400,7 @@ def _walk(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
     x, size, step = face.point, len(g), work[1]
     in_orthant = geometry.l1_radius < np.inf
     barred = np.zeros(size + len(face.active), np.bool_)
-    released, idle = -1, 0
+    released, idle, refined = -1, 0, False
     for _ in range(100 + 10 * len(barred)):
         _solve_face(H, g, center, geometry, face, work)
         length, blocker = 1.0, -1
@@ -417,7 +417,7 @@ def _walk(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
                 reach = max(limit - _dot(row, x, size), 0.0) / -fall
                 if reach < length:
                     length, blocker = reach, size + r
-        moved, longest, rounding = False, 0.0, 0.0
+        moved, longest, rounding, extent = False, 0.0, 0.0, 0.0
         for j in range(size):
             lower, upper = _limits(geometry, face, j, in_orthant)
             moved |= abs(length * step[j]) > 4 * EPS * abs(x[j])
@@ -426,24 +426,24 @@ def _walk(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
             x[j] = min(max(x[j] + length * step[j], lower), upper)
             if j == blocker:
                 x[j] = upper if step[j] > 0 else lower
+            extent = max(extent, abs(x[j]) * np.sqrt(H[j, j]))
         idle = idle + 1 if longest <= 16 * rounding else 0
         if idle > _IDLE_CHANGES:  # the multipliers are as small as the rounding in the point itself
             for j in range(size):
                 work[3, j] += rounding * np.sqrt(H[j, j])
         if blocker >= 0:
             _hold(geometry, face, blocker, True, 0.0)
-        if (
-            blocker >= 0 and blocker == released and not moved
-        ):  # its multiplier was rounding: do not try it again
-            barred[blocker] = True
+        if blocker >= 0 and blocker == released and not moved:
+            barred[blocker] = True  # its multiplier was rounding: do not try it again
         elif moved and released >= 0:
             for k in range(len(barred)):
                 barred[k] = False
         released = -1
         if blocker < 0:
             released = _release(H, geometry, face, work, barred, False)
-            if released < 0:
+            if released < 0 and (refined or longest <= 16 * extent):
                 return True
+            refined = released < 0  # a step that dwarfs the point leaves its own rounding in the rows
     return False
 
 

@@ -1,11 +1,12 @@
 """The region of any other DCP domain. It also carries a custom regulariser, as the program's objective."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array, norm, row_dots
-from cvx_expconcave.conic.kkt import Kkt, Pair
+from cvx_expconcave.conic.kkt import Kkt, Pair, tolerance
 from cvx_expconcave.conic.program import ConeProgram
 from cvx_expconcave.domains.active_set import Face, Geometry
 from cvx_expconcave.domains.faces import face_frame
@@ -15,6 +16,7 @@ from cvx_expconcave.errors import ConvergenceError, InfeasibleDomainError
 
 _CHORD_STEPS = 60  # they converge only linearly, but cost far less than a solve for each fold
 _ROUGH = 1e-6
+_OVERSHOOT = 100
 
 
 class Solved(NamedTuple):
@@ -51,6 +53,9 @@ class ConicRegion(Region):
     def cone_program(self) -> ConeProgram:
         return self.program
 
+    def extended(self, count: int, A: Array, b: Array) -> "ConicRegion":
+        return ConicRegion(self.program.extended(count, A, b), self.width, self.ridge[0])
+
     def minimize_quadratic(self, hessian: Array, gradient: Array, center: Array, warm: Position) -> Position:
         return self._minimize(hessian, gradient, center, warm.state.pair)
 
@@ -61,11 +66,26 @@ class ConicRegion(Region):
         origin[: self.size] = center
         return Kkt(self.program, units, origin, hessian - np.diag(self.ridge), gradient - self.ridge * center)
 
+    def _units(self, hessian: Array, gradient: Array, center: Array, warm: Pair | None) -> Iterator[Array]:
+        """The Hessian sets the natural units, unless a constraint that treats all weights alike dominates."""
+        natural, extent = hessian.diagonal() ** -0.5, np.abs(center[: self.width]).max()
+        if extent and warm is not None and self._bent(warm):
+            longest = (
+                _OVERSHOOT * extent / max((np.abs(center) / natural).max(), np.abs(gradient * natural).max())
+            )
+            if (natural[: self.width] > longest).any():
+                yield np.append(np.minimum(natural[: self.width], longest), natural[self.width :])
+        yield natural
+        yield np.minimum(natural, np.median(natural))
+        yield np.ones(self.size)
+
+    def _bent(self, pair: Pair) -> bool:
+        """Whether any constraint is at work but the bounds and rows on the weights alone."""
+        return bool(np.delete(pair.dual, np.append(self._rows, self._bound_rows)).any())
+
     def _minimize(self, hessian: Array, gradient: Array, center: Array, warm: Pair | None) -> Position:
-        # The Hessian sets the natural units, unless a constraint that treats all weights alike dominates.
-        by_curvature = hessian.diagonal() ** -0.5
         rough = []
-        for units in (by_curvature, np.minimum(by_curvature, np.median(by_curvature)), np.ones(self.size)):
+        for units in self._units(hessian, gradient, center, warm):
             kkt = self._conditions(hessian, gradient, center, warm, units)
             settled = False
             if warm is not None:
@@ -85,7 +105,10 @@ class ConicRegion(Region):
 
     def _position(self, kkt: Kkt, state: Array, units: Array) -> Position:
         pair = kkt.pair(state)
-        point = self.snap(pair.x[: self.size], units)
+        x = pair.x[: self.size]
+        point = self.snap(
+            x * (np.abs(x) > EPS * kkt.column[: self.size]).any(), units
+        )  # else all is rounding
         return Position(
             point, Solved(pair, kkt, state), self.program.value(pair.x) - point @ (self.ridge * point) / 2
         )
@@ -108,7 +131,8 @@ class ConicRegion(Region):
         fixed = self.lower == self.upper
         fixed[self._bounded[pair.dual[self._bound_rows] != 0]] = True
         active = np.append((pair.dual[self._rows] != 0) | (self._rows < program.cones.zero), False)
-        dual = pair.dual.copy()
+        firm = kkt.firm_pair(state, state)
+        dual = firm.dual.copy()
         dual[self._rows] = dual[self._bound_rows] = 0
         force = self.force(pair._replace(dual=dual))
         face = Face(position.point, fixed, np.zeros(self.size), active, np.zeros(len(active) + 1))
@@ -125,13 +149,13 @@ class ConicRegion(Region):
             force_noise=8 * EPS * sizes[: self.size],
             drift=2 * norm(np.abs(response) @ doubt) + norm(snapped),
             drift_cost=kkt.gap(state) + float(np.abs(gradient) @ np.abs(snapped)),
-            response=Response(by_gradient, self.force(pair)) if determined else None,
+            response=Response(by_gradient, self.force(firm)) if determined else None,
         )
 
     def slide(self, position: Position, step: Array) -> Position | None:
         """Offer the subproblem a model whose minimiser on the face is the end of the step."""
         pair, kkt, _ = position.state
-        if np.delete(pair.dual, np.append(self._rows, self._bound_rows)).any() or self.program.c.any():
+        if self._bent(pair) or self.program.c.any():
             return None  # the step knows nothing of the cones that are at work
         hessian = np.diag(kkt.cost / kkt.column[: self.size] ** 2 + self.ridge)
         return self._minimize(hessian, -self.force(pair), position.point + step, pair)
@@ -144,7 +168,7 @@ class ConicRegion(Region):
         units, size = hessian.diagonal() ** -0.5, self.size
         kkt = self._conditions(hessian, gradient, position.point, position.state.pair, units)
         kkt, base = kkt.balanced(kkt.state(position.state.pair))
-        tolerance, solve = kkt.tolerance(base, floor=1e-4) / 4, kkt.inverse(base)
+        allowed, solve = tolerance(kkt.term_sizes(base), floor=1e-4) / 4, kkt.inverse(base)
         inverse = solve(np.eye(len(base))) if kkt.dense else None
         column = kkt.column[:size]
 
@@ -163,20 +187,21 @@ class ConicRegion(Region):
                 state, vector = states[open_], rank_one[open_]
                 residual = kkt.residual(state)
                 residual[:, :size] += change[open_] - vector * row_dots(vector, state[:, :size])[:, None]
-                unsettled = ~(np.abs(residual) <= tolerance).all(axis=1)
+                unsettled = ~(np.abs(residual) <= allowed).all(axis=1)
                 open_, step = open_[unsettled], chord(residual[unsettled])
                 if not len(open_):
                     break
                 states[open_] -= step + answer[open_] * row_dots(vector[unsettled], step[:, :size])[:, None]
-            pairs = kkt.pair(states)
+            pairs = kkt.firm_pair(states, base)
             points, normals = self.snap(pairs.x[:, :size], units), self.force(pairs)
             for k in open_:
                 smaller = hessian - np.outer(removed[k], removed[k])
                 np.fill_diagonal(smaller, np.maximum(smaller.diagonal(), EPS * hessian.diagonal()))
                 try:
                     found = self.minimize_quadratic(smaller, gradients[k], position.point, position)
-                    exact = found.state.kkt.settled(found.state.state)
-                    points[k], normals[k] = found.point if exact else np.nan, self.force(found.state.pair)
+                    _, own, state = found.state
+                    points[k] = found.point if own.settled(state) else np.nan
+                    normals[k] = self.force(own.firm_pair(state, state))
                 except ConvergenceError:
                     points[k] = np.nan
             return points, normals

@@ -15,6 +15,8 @@ from cvx_expconcave.domains.polytope_folds import PolytopeFolds
 from cvx_expconcave.domains.region import FoldSolver, Frame, Position, Region
 from cvx_expconcave.errors import ConvergenceError
 
+_UNNAMED = "(added)"
+
 
 class PolytopeRegion(Region):
     """A position's state is the kernel's `Face`."""
@@ -85,6 +87,10 @@ class PolytopeRegion(Region):
         constraints = {limit.name: limit.constraint(w[: self.width]) for limit in self.limits}
         return compile_program([w], 0, constraints)
 
+    def extended(self, count: int, A: Array, b: Array) -> "PolytopeRegion":
+        added = [Limit(_UNNAMED, "at_most", b, A)] if len(b) else []
+        return PolytopeRegion([*self.limits, *added], self.width, self.size + count)
+
     def binding(self, position: Position, gradient: Array) -> dict[str, float]:
         geometry, face, x = self.geometry, position.state, position.point
         rows, prices = len(geometry.b), face.multipliers
@@ -110,4 +116,5 @@ class PolytopeRegion(Region):
                 1 - 1e-12
             ):
                 binding[limit.name], ball_prices[limit.kind] = float(ball_prices[limit.kind]), 0.0
+        binding.pop(_UNNAMED, None)
         return binding

@@ -102,6 +102,10 @@ class Region(ABC):
     def cone_program(self) -> ConeProgram:
         """The same set in conic form."""
 
+    @abstractmethod
+    def extended(self, count: int, A: Array, b: Array) -> "Region":
+        """With so many more entries, and the rows Ax ≤ b on all of them. `binding` does not report those."""
+
     def snap(self, points: Array, units: Array) -> Array:
         """Meet exactly the bounds and zeros that are met to rounding, both as given and in natural units."""
         sizes = np.abs(points)

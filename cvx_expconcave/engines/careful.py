@@ -9,6 +9,7 @@ from cvx_expconcave.engines.hessians import model_hessian
 from cvx_expconcave.engines.line_search import advance, visit
 from cvx_expconcave.engines.solution import TARGET, Solution, acceptable
 from cvx_expconcave.errors import ConvergenceError
+from cvx_expconcave.losses import SquaredHinge
 from cvx_expconcave.objective import Objective
 
 _PATIENCE = 6  # iterations without progress
@@ -23,6 +24,8 @@ def finish_carefully(objective: Objective, region: Region, warm: Position, itera
         hessian = model_hessian(objective, curvature)
         found = here.position and certify(objective, region, here.position, here.evaluation, curvature, True)
         if here.position and found:
+            if isinstance(objective.loss, SquaredHinge) and not here.value:  # nothing is lower
+                found = found._replace(gap=0.0)
             # At an exact fit the value is 0, and what rounding in the predictions leaves is the scale.
             exact_fit = not (objective.ridge * here.point).any()
             scale = exact_fit * norm(here.point * np.sqrt(curvature.matrix.diagonal()))

@@ -10,6 +10,7 @@ from cvx_expconcave.domains.region import Position, Region
 from cvx_expconcave.engines import conic, margin, newton
 from cvx_expconcave.engines.matrix_free import iteration as matrix_free
 from cvx_expconcave.engines.matrix_free.costs import MOST_COLUMNS, USUAL_PRODUCTS, dense_cost, product_cost
+from cvx_expconcave.engines.matrix_free.scope import obstacle
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import ConvergenceError, DataError
 from cvx_expconcave.objective import Objective
@@ -73,9 +74,9 @@ def require_within_limit(objective: Objective, needs_conic: bool = False) -> Non
     width = objective.rows.width
     if width <= MOST_COLUMNS:
         return
-    if obstacle := "the conic engine" if needs_conic else matrix_free.obstacle(objective):
+    if reason := "the conic engine" if needs_conic else obstacle(objective):
         raise DataError(
-            f"with {obstacle}, {width:,} columns are more than the limit of {MOST_COLUMNS:,}: each copy of "
+            f"with {reason}, {width:,} columns are more than the limit of {MOST_COLUMNS:,}: each copy of "
             f"the Hessian would need {8e-9 * width**2:,.1f} GB. The Newton engine has no limit for a "
             "smooth loss and a positive Ridge, on Reals, L2Ball, Box, NonNegative and their intersections"
         )
@@ -89,14 +90,14 @@ def _dense_products(objective: Objective) -> float:
 def _warm(objective: Objective, region: Region, near: Solution | None) -> Position | None:
     if near is None or near.local is not None:
         return near.local.position if near and near.local else None
-    was_matrix_free = near.engine == "newton" and not matrix_free.obstacle(objective, region)
+    was_matrix_free = near.engine == "newton" and not obstacle(objective, region)
     return matrix_free.position(region, near.point) if was_matrix_free else None
 
 
 def _any_newton(objective: Objective, region: Region, near: Solution | None) -> Solution:
     """The cheaper method, then the other. The matrix-free one may spend what the dense one would cost."""
     dense = partial(newton.minimize, objective, region, _warm(objective, region, near))
-    if objective.rows.width <= _NARROW or matrix_free.obstacle(objective, region):
+    if objective.rows.width <= _NARROW or obstacle(objective, region):
         return dense()
     free = partial(matrix_free.minimize, objective, region, near.point if near else None)
     if objective.rows.width > MOST_COLUMNS:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array, row_norms
-from cvx_expconcave.conic.cones import Cones
 from cvx_expconcave.conic.kkt import Kkt
+from cvx_expconcave.conic.program import ConeProgram
 from cvx_expconcave.data.rows import Block, dense
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.errors import NoMinimizerError
@@ -69,49 +69,32 @@ def _escape(objective: Objective, region: Region) -> Array | None:
         worst = np.argsort(margins)[: 4 * size]
         return margins[worst], np.vstack([left[1], right[1]])[worst]
 
-    gain, cuts = rows.reduce(total), np.zeros((0, size))
+    gain, cuts, program = rows.reduce(total), np.zeros((0, size)), region.cone_program()
+    recession = replace(program, b=np.zeros(len(program.b)))
     for _ in range(_ROUNDS):
-        direction = _best_direction(region, units, gain, cuts)
+        direction = _best_direction(recession, units, gain, cuts)
         if not gain @ direction > 1e-5:
             return None
         margins, violated = rows.reduce(violations, keep_worst)
         if margins[0] >= -_LEVEL:
-            return direction * units if _recedes(region, direction, units) else None
+            return direction * units if _recedes(recession, direction, units) else None
         cuts = np.vstack([cuts, violated])
     return None
 
 
-def _recedes(region: Region, direction: Array, units: Array) -> bool:
+def _recedes(cone: ConeProgram, direction: Array, units: Array) -> bool:
     """Check in the domain's own units, since in the columns' a small ball can hide within the tolerance."""
-    program, size = region.cone_program(), region.size
-    length = np.abs(direction * units).max()
-    cone = replace(program, b=np.zeros(len(program.b)))
+    size, length = cone.size, np.abs(direction * units).max()
     kkt = Kkt(cone, np.ones(size), None, np.eye(size), -direction * units / length)
     kkt, state, _ = kkt.settle(kkt.guess()[1])
-    return bool(
-        np.abs(kkt.pair(state).x[:size] * length / units - direction).max() < 0.1 * np.abs(direction).max()
-    )
+    nearest = kkt.pair(state).x[:size] * length / units
+    return bool(np.abs(nearest - direction).max() < 0.1 * np.abs(direction).max())
 
 
-def _best_direction(region: Region, units: Array, gain: Array, cuts: Array) -> Array:
-    """Maximise gain·u over |u| ≤ 1 and cuts·u ≥ 0, with units·u in the region's recession cone."""
-    from scipy import sparse
-
-    program, size = region.cone_program(), len(units)
-    count, cones = len(program.c), program.cones
-    added = sparse.csr_array(np.vstack([np.eye(size), -np.eye(size), -cuts]) / units)
-    added.resize(added.shape[0], count)
-    A = program.A.tocsr()
-    b = np.zeros(len(program.b) + added.shape[0])
-    b[cones.zero : cones.zero + 2 * size] = 1
-    wider: Cones = replace(cones, nonnegative=cones.nonnegative + added.shape[0])
-    recession = replace(
-        program,
-        P=sparse.coo_array((count, count)),
-        c=np.pad(-gain / units, (0, count - size)),
-        A=sparse.vstack([A[: cones.zero], added, A[cones.zero :]], "coo"),
-        b=b,
-        cones=wider,
-    )
-    kkt = Kkt(recession, units)
+def _best_direction(cone: ConeProgram, units: Array, gain: Array, cuts: Array) -> Array:
+    """Maximise gain·u over |u| ≤ 1 and cuts·u ≥ 0, with units·u in the cone."""
+    size = cone.size
+    rows = np.vstack([np.eye(size), -np.eye(size), -cuts]) / units
+    program = cone.extended(0, rows, np.append(np.ones(2 * size), np.zeros(len(cuts))))
+    kkt = Kkt(replace(program, c=np.pad(-gain / units, (0, len(cone.c) - size))), units)
     return kkt.pair(kkt.guess()[1]).x[:size] / units

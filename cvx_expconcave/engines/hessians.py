@@ -7,7 +7,7 @@ import numpy as np
 from cvx_expconcave.arrays import EPS32, Array
 from cvx_expconcave.objective import Curvature, Objective
 
-_COSTLY_HESSIAN = 2e6  # n·d² above which a Hessian costs more than the rest of an iteration
+_COSTLY_HESSIAN = 5e5  # n·d² above which a Hessian costs more than the rest of an iteration
 _SINGLE_PIVOT = 1e-3  # single precision resolves Cholesky pivots down to this share of the diagonal
 _LONGEST_MOVE = 1e7  # of a prediction in one step, beside its present size
 

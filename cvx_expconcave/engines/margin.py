@@ -6,9 +6,8 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.rows import Block, MemoryRows, dense
-from cvx_expconcave.domains.limits import Limit
-from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Region
+from cvx_expconcave.domains.support import Support
 from cvx_expconcave.engines import newton
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import ConvergenceError
@@ -19,12 +18,11 @@ from cvx_expconcave.regularizers import Ridge
 _MOST_COLUMNS = 300
 _MOST_ENTRIES = 2e7
 _FAR = 40
-_NAME = "(margin)"
 
 
 def minimize(objective: Objective, region: Region) -> Solution:
     """Raises `ConvergenceError` unless the problem is at that limit."""
-    if isinstance(region, PolytopeRegion) and region.size <= _MOST_COLUMNS:
+    if isinstance(objective.regularizer, Ridge) and region.size <= _MOST_COLUMNS:
         if isinstance(objective.loss, SquaredHinge):
             return _hinge(objective, region)
         if isinstance(objective.loss, Logistic) and not objective.regularizer.modulus:
@@ -32,7 +30,7 @@ def minimize(objective: Objective, region: Region) -> Solution:
     raise ConvergenceError("the problem is not at a hard-margin limit")
 
 
-def _logistic(objective: Objective, region: PolytopeRegion) -> Solution:
+def _logistic(objective: Objective, region: Region) -> Solution:
     """Past a margin m of 40 the loss is exp(−m) to rounding. That underflows, but its logarithm does not.
 
     log Σ exp(−mᵢ) + 1 is the minimum over c of Σ exp(c − mᵢ) − c, where one more row supplies the −c.
@@ -50,12 +48,12 @@ def _logistic(objective: Objective, region: PolytopeRegion) -> Solution:
     X, y, weight, _ = objective.rows.take(slice(None)).weighted()
     signed = dense(X) * y[:, None]
     design = np.block([[-signed, np.ones((len(y), 1))], [np.zeros(region.size), 1]])
-    rows = MemoryRows(design, np.append(np.zeros(len(y)), 1), np.append(weight, 1))
-    wider, found = PolytopeRegion(region.limits, region.width, region.size + 1), None
+    targets, weight = np.append(np.zeros(len(y)), 1), np.append(weight, 1)
+    wider, found = region.extended(1, np.zeros((0, region.size + 1)), np.zeros(0)), None
     # Newton's method would crawl at full scale, so the margins are first shrunk to about 1, then regrown.
     for shrink in 8.0 ** np.arange(-np.ceil(np.log(max(_largest_margin(signed, region), 1)) / np.log(8)), 1):
         scale = np.append(np.full(region.size, shrink), 1)
-        scaled = replace(objective, loss=loss, rows=MemoryRows(design * scale, *rows.whole[1:3]))
+        scaled = replace(objective, loss=loss, rows=MemoryRows(design * scale, targets, weight))
         warm = found and found.local and found.local.position
         if warm:
             warm.point[-1] = shrink * (signed @ warm.point[:-1]).min()
@@ -70,16 +68,13 @@ def _logistic(objective: Objective, region: PolytopeRegion) -> Solution:
     return Solution(point, at.value, gap, found.error_bound, binding, "newton")
 
 
-def _largest_margin(signed: Array, region: PolytopeRegion) -> float:
-    """Roughly the largest margin that the region's balls and bounds allow."""
-    geometry = region.geometry
-    reach = np.minimum(
-        np.maximum(-geometry.lower, geometry.upper), min(geometry.l1_radius, geometry.l2_radius)
-    )
-    return float((np.abs(signed) * np.where(reach < np.inf, reach, 0))[:, : region.width].max())
+def _largest_margin(signed: Array, region: Region) -> float:
+    """Roughly the largest margin that the region allows, from the weights that it bounds."""
+    reach = np.abs(Support(region).range(np.eye(region.width))).max(axis=0)
+    return float((np.abs(signed[:, : region.width]) * np.where(reach < np.inf, reach, 0)).max())
 
 
-def _hinge(objective: Objective, region: PolytopeRegion) -> Solution:
+def _hinge(objective: Objective, region: Region) -> Solution:
     """With each shortfall 1 − yz as a variable, this is least squares on a polytope, and 1e-20 is ordinary.
 
     Only the rows nearest the margin get one. The others are confirmed to stay outside it.
@@ -88,13 +83,12 @@ def _hinge(objective: Objective, region: PolytopeRegion) -> Solution:
     kept = rows.take(_nearest_margin(objective, region, 3 * size + 60))
     count = len(kept.y)
     constraint = np.hstack([-kept.y[:, None] * dense(kept.X), -np.eye(count)])
-    limits = [*region.limits, Limit(_NAME, "at_most", -np.ones(count), constraint, range(count))]
     # The intercept has no curvature here. This norm gives it the scale of the weights' curvature.
     norms = np.append(np.zeros(size), np.sqrt(2 * kept.weight))
     norms[region.width : size] = np.sqrt(objective.regularizer.modulus * rows.count) / rows.column_norms.max()
     shortfalls = MemoryRows(np.eye(count, size + count, size), np.zeros(count), 2 * kept.weight, norms)
     lifted = replace(objective, loss=Squared(), rows=shortfalls)
-    found = newton.minimize(lifted, PolytopeRegion(limits, region.width, size + count))
+    found = newton.minimize(lifted, region.extended(count, constraint, -np.ones(count)))
 
     point = found.point[:size]
     reach = min(found.error_bound, 1e-6 * np.abs(point).max())
@@ -107,11 +101,10 @@ def _hinge(objective: Objective, region: PolytopeRegion) -> Solution:
 
     if not rows.reduce(clear, min):
         raise ConvergenceError("too many rows lie on the margin")
-    binding = {name: price for name, price in found.binding.items() if not name.startswith(_NAME)}
-    return found._replace(point=point, binding=binding, local=None)
+    return found._replace(point=point, local=None)
 
 
-def _nearest_margin(objective: Objective, region: PolytopeRegion, count: int) -> Array:
+def _nearest_margin(objective: Objective, region: Region, count: int) -> Array:
     """The positions of the rows of least margin, as a ridge that rounding does not hide would have it."""
     rows, point = objective.rows, np.zeros(region.size)
     if rows.count > count:
