@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cvx_expconcave.data.arguments import whole
 from cvx_expconcave.data.labels import unknown_name
 from cvx_expconcave.errors import DataError
-from cvx_expconcave.portfolio.arguments import whole_number
 from cvx_expconcave.portfolio.market import Market
 
 __all__ = ["NAMES", "load", "synthetic"]
@@ -102,8 +102,8 @@ def synthetic(periods: int = 2520, assets: int = 20, seed: int = 0, *, cash: Any
     >>> synthetic(100, 5, seed=1).assets
     ('tech-1', 'energy-1', 'health-1', 'finance-1', 'tech-2')
     """
-    periods, assets = whole_number(periods, "periods"), whole_number(assets, "assets")
-    random = np.random.default_rng(whole_number(seed, "seed", 0))
+    periods, assets = whole(periods, "periods"), whole(assets, "assets")
+    random = np.random.default_rng(whole(seed, "seed", 0))
     sector = np.arange(assets) % len(SECTORS)
 
     def shocks(width: int) -> Any:

@@ -4,12 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from copy import copy
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from cvx_expconcave.arrays import Array, Matrix
+from cvx_expconcave.data.arguments import positive
 from cvx_expconcave.data.intake import Table, design_matrix, order_classes, read_matching, read_table
 from cvx_expconcave.data.labels import Columns, quoted
 from cvx_expconcave.data.rows import dense
@@ -39,12 +40,6 @@ class Stream(NamedTuple):
     steps: int
     total: Array  # of the iterates
     loss: float
-
-
-def positive(value: Any, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise DataError(f"{name} must be a positive number, not {value!r}")
-    return float(value)
 
 
 def positive_or_none(value: Any, name: str) -> float | None:
@@ -214,7 +209,9 @@ class Learner(ABC):
                 progress.advance(len(some))
         losses = self._losses(stream.steps, record[PREDICTION], targets, done, table.row_labels)
         self._keep(stream, state, played, float(losses.sum()))
-        return Run(copy(self), rows, targets, table.row_labels, played, losses, *record[:-1], record[-1] == 1)
+        z, steps, errors, weights, retuned = record
+        by_row = played, losses, z, steps, errors, weights, retuned == 1
+        return Run(copy(self), rows, targets, table.row_labels, *by_row)
 
     def update(self, x: Any, y: Any = None) -> Array:
         """Learn from one example, and return the next weights. A bad example raises and changes nothing.

@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 from joblib import Parallel, delayed
 
+from cvx_expconcave.data.arguments import whole
 from cvx_expconcave.data.labels import quoted
 from cvx_expconcave.errors import DataError, ExpConcaveError
 from cvx_expconcave.online import Learner
-from cvx_expconcave.portfolio.arguments import cost_rate, whole_number
 from cvx_expconcave.portfolio.dates import period_at
-from cvx_expconcave.portfolio.ledger import Account
+from cvx_expconcave.portfolio.ledger import Account, cost_rate
 from cvx_expconcave.portfolio.market import Market, as_market
 from cvx_expconcave.portfolio.result import Backtest, Entry
 from cvx_expconcave.portfolio.strategies.base import Planned, Rule, Strategy
@@ -94,7 +94,7 @@ def _as_strategy(name: Hashable, given: Any) -> Strategy:
 
 
 def _first_period(market: Market, strategies: Mapping[Hashable, Strategy], start: Any) -> int:
-    waits = {name: whole_number(strategy.warmup, "warmup", 0) for name, strategy in strategies.items()}
+    waits = {name: whole(strategy.warmup, "warmup", 0) for name, strategy in strategies.items()}
     slowest = max(waits, key=waits.__getitem__)
     first = waits[slowest] if start is None else period_at(market.dates, start)
     if start is not None and not 0 <= first < len(market):

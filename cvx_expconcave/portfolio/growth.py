@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cvx_expconcave.arrays import Array, frozen
+from cvx_expconcave.data.arguments import number, positive
 from cvx_expconcave.display import table
 from cvx_expconcave.domains import Domain
 from cvx_expconcave.erm import ERM, Fit
 from cvx_expconcave.leave_one_out import LeaveOneOut
 from cvx_expconcave.losses import PortfolioLog
-from cvx_expconcave.portfolio.arguments import positive_number
 from cvx_expconcave.portfolio.mandate import Untradable, portfolio_domain
 from cvx_expconcave.portfolio.market import CASH, Market, as_market
 from cvx_expconcave.regularizers import Regularizer, Ridge
@@ -110,6 +111,10 @@ class GrowthOptimal(Fit):
         return "\n".join(lines)
 
 
+def kelly_fraction(value: Any) -> float:
+    return positive(number(value, "fraction", most=1), "fraction")
+
+
 def with_cash(kelly: Array, fraction: float, market: Market) -> Array:
     """A fraction of a portfolio, with the rest in cash if the market has any."""
     weights = fraction * kelly
@@ -141,7 +146,7 @@ def growth_optimal(
     >>> fit.w, round(fit.binding["Box.upper[stock]"], 6)
     (array([0.75, 0.25]), 0.114286)
     """
-    market, fraction = as_market(market), positive_number(fraction, "fraction", 1)
+    market, fraction = as_market(market), kelly_fraction(fraction)
     relatives = pd.DataFrame(market.earned, market.dates, pd.Index(market.assets), copy=False)
     limits, last = portfolio_domain(domain, short), market.listed[-1]
     if last.any() and not last.all():

@@ -1,13 +1,14 @@
 """The one ledger: from orders to holdings, and from holdings to wealth."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.labels import quoted
-from cvx_expconcave.errors import InfeasibleDomainError
+from cvx_expconcave.errors import DataError, InfeasibleDomainError
 from cvx_expconcave.kernels import compiled
 from cvx_expconcave.portfolio.mandate import Mandate
 from cvx_expconcave.portfolio.market import Market
@@ -42,6 +43,14 @@ class Account(NamedTuple):
     def net(self, cost: float) -> Array:
         """The factor by which wealth grew after costs."""
         return np.maximum(1 - cost * self.turnover, 0) * self.gross
+
+
+def cost_rate(value: Any) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < 1:
+        raise DataError(
+            f"cost must be a fraction of the value traded, such as 0.001 for 10 bp, not {value!r}"
+        )
+    return float(value)
 
 
 @compiled(reorder_sums=False)

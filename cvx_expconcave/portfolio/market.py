@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from cvx_expconcave.arrays import Array, frozen
+from cvx_expconcave.data.arguments import positive, whole
 from cvx_expconcave.data.intake import Table, as_floats, is_sparse, read_table, read_vector
 from cvx_expconcave.data.labels import Columns, quoted
 from cvx_expconcave.display import plain
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.portfolio import kinds, listings
-from cvx_expconcave.portfolio.arguments import positive_number, whole_number
 from cvx_expconcave.portfolio.dates import (
     TRADING_DAYS,
     period_at,
@@ -157,7 +157,7 @@ class Market(Result):
     def _assemble(
         cls, table: Table, quotes: Array | None, cash: Any, yearly: float | None, max_gap: Any, name: Any
     ) -> "Market":
-        gap = np.inf if max_gap is None else whole_number(max_gap, "max_gap", 0)
+        gap = np.inf if max_gap is None else whole(max_gap, "max_gap", 0)
         relatives = np.array(table.values, order="C")
         tradable = listed = np.ones(relatives.shape, bool)
         if not relatives.min() > 0:  # some are missing or 0
@@ -297,4 +297,4 @@ def _read(data: Any, kind: str, dates: Any, assets: Iterable[Hashable] | None) -
 
 
 def _yearly(given: Any, table: Table) -> float | None:
-    return yearly_periods(table.row_labels) if given is None else positive_number(given, "periods_per_year")
+    return yearly_periods(table.row_labels) if given is None else positive(given, "periods_per_year")

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from cvx_expconcave.arrays import Array, frozen
+from cvx_expconcave.data.arguments import fraction, whole
 from cvx_expconcave.data.labels import quoted, unknown_name
 from cvx_expconcave.display import plain, table
 from cvx_expconcave.domains import Domain
 from cvx_expconcave.errors import DataError, InfeasibleDomainError, NoMinimizerError
 from cvx_expconcave.plots import axes, literal
 from cvx_expconcave.portfolio import figures, pictures
-from cvx_expconcave.portfolio.arguments import cost_rate, positive_number, whole_number
 from cvx_expconcave.portfolio.bootstrap import GrowthDifference, resampled_means
-from cvx_expconcave.portfolio.ledger import Account, Sampling
+from cvx_expconcave.portfolio.ledger import Account, Sampling, cost_rate
 from cvx_expconcave.portfolio.market import Market
 from cvx_expconcave.portfolio.strategies.fixed import BestRebalanced
 
@@ -172,13 +172,13 @@ class Backtest:
         for name, growth in zip((first, second), logs):
             if np.isinf(growth).any():
                 raise DataError(f"strategy {quoted(name)} is ruined, so it has no rate of growth to compare")
-        count, level = len(self.market), positive_number(level, "level", 1 - 1e-9)
-        block = round(count ** (1 / 3)) if block is None else whole_number(block, "block")
+        count, level = len(self.market), fraction(level, "level")
+        block = round(count ** (1 / 3)) if block is None else whole(block, "block")
         if count < _LEAST_BLOCKS * block:
             raise DataError(f"{count} periods make fewer than {_LEAST_BLOCKS} blocks of {block}")
         differences = (logs[0] - logs[1]) * self.market.periods_per_year
         means = resampled_means(
-            differences, block, whole_number(draws, "draws", 100), np.random.default_rng(seed)
+            differences, block, whole(draws, "draws", 100), np.random.default_rng(whole(seed, "seed", 0))
         )
         low, high = np.quantile(means, [(1 - level) / 2, (1 + level) / 2]).tolist()
         return GrowthDifference(first, second, float(differences.mean()), low, high, level, block)

@@ -1,19 +1,19 @@
 """Exponentially weighted averaging, of which Cover's universal portfolio is a case."""
 
 from copy import deepcopy
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.arguments import positive, whole
 from cvx_expconcave.data.labels import Columns
 from cvx_expconcave.domains import Domain, Simplex
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.kernels import compiled
 from cvx_expconcave.losses import Loss, PortfolioLog
-from cvx_expconcave.online.learner import Learner, positive
+from cvx_expconcave.online.learner import Learner
 from cvx_expconcave.online.loops.record import ERROR, PREDICTION
 from cvx_expconcave.online.priors.choice import Prior, given_prior, uniform_prior
 
@@ -76,11 +76,8 @@ class ExponentialWeights(Learner):
         )
         if samples is not None and points is not None:
             raise DataError("give samples or points, not both")
-        if samples is not None and not (isinstance(samples, Integral) and samples >= 2):
-            raise DataError(f"samples must be a whole number of at least 2, not {samples!r}")
-        if not (isinstance(seed, Integral) and seed >= 0):
-            raise DataError(f"seed must be a whole number of at least 0, not {seed!r}")
-        self.alpha, self.samples, self.seed = positive(alpha, "alpha"), samples, seed
+        self.alpha, self.seed = positive(alpha, "alpha"), whole(seed, "seed", 0)
+        self.samples = None if samples is None else whole(samples, "samples", 2)
         self._points = deepcopy(points)
 
     def _first_state(self, region: Region, columns: Columns) -> State:

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.arguments import positive
 from cvx_expconcave.data.rows import dense
 from cvx_expconcave.domains import Domain, Simplex
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Loss, PortfolioLog, Squared
-from cvx_expconcave.online.learner import positive, positive_or_none
+from cvx_expconcave.online.learner import positive_or_none
 from cvx_expconcave.online.loops.quadratic_steps import Rule, take_forward_steps
 from cvx_expconcave.online.quadratic import QuadraticLearner
 

@@ -1,29 +1,15 @@
 """The arithmetic of a step, on the leading part of vectors and matrices."""
 
-from collections.abc import Callable
-from typing import Any
-
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.kernels import Function, compiled
+from cvx_expconcave.kernels import compiled
 
-
-def _kernel(**options: Any) -> Callable[[Function], Function]:
-    """Sums keep their order. Otherwise their rounding can depend on the addresses of a loop's arrays."""
-
-    def decorate(function: Function) -> Function:
-        kernel = compiled(reorder_sums=False)(function)
-        kernel.options.update(options)  # type: ignore[attr-defined]
-        return kernel
-
-    return decorate
-
-
+# Sums keep their order here. Otherwise their rounding can depend on the addresses of a loop's arrays.
 # A kernel that allocates nothing does without the reference counts that triple a step's time.
-inner_kernel = _kernel(_nrt=False, forceinline=True)
+inner_kernel = compiled(reorder_sums=False, _nrt=False, forceinline=True)
 # It is pasted into its callers, since each level of calls would optimise its callees again.
-spliced = _kernel(_nrt=False, forceinline=True, inline="always")
+spliced = compiled(reorder_sums=False, _nrt=False, forceinline=True, inline="always")
 # An ordinary kernel states its options, or it would inherit those of an inner one that calls it.
-outer_kernel = _kernel(_nrt=True, forceinline=False)
+outer_kernel = compiled(reorder_sums=False, _nrt=True, forceinline=False)
 
 
 @inner_kernel

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.arguments import whole
 from cvx_expconcave.domains import Domain
 from cvx_expconcave.errors import DataError
-from cvx_expconcave.portfolio.arguments import whole_number
 from cvx_expconcave.portfolio.ledger import Orders
 from cvx_expconcave.portfolio.mandate import Mandate
 from cvx_expconcave.portfolio.market import Market
@@ -38,7 +38,7 @@ class Uniform(Planned):
     every: int = 1
 
     def __post_init__(self) -> None:
-        whole_number(self.every, "every")
+        whole(self.every, "every")
 
     def orders(self, market: Market, start: int, mandate: Mandate) -> Orders:
         return _repeated(mandate.nearest(_equal(market)), len(market) - start, self.every)
@@ -59,7 +59,7 @@ class FixedWeights(Planned):
     short: bool | float = False
 
     def __post_init__(self) -> None:
-        whole_number(self.every, "every")
+        whole(self.every, "every")
         vars(self).update(weights=deepcopy(self.weights))
 
     def orders(self, market: Market, start: int, mandate: Mandate) -> Orders:

@@ -7,11 +7,11 @@ from math import comb
 import numpy as np
 
 from cvx_expconcave.arrays import Array
+from cvx_expconcave.data.arguments import positive, whole
 from cvx_expconcave.domains import Domain, Reals
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import PortfolioLog
 from cvx_expconcave.online import ExponentialWeights, ExponentiatedGradient, Learner, PortfolioNewtonStep
-from cvx_expconcave.portfolio.arguments import positive_number, whole_number
 from cvx_expconcave.portfolio.ledger import Orders, Sampling
 from cvx_expconcave.portfolio.mandate import Mandate
 from cvx_expconcave.portfolio.market import Market
@@ -71,8 +71,8 @@ class ONS(Learning):
     short: bool | float = False
 
     def __post_init__(self) -> None:
-        positive_number(self.beta, "beta")
-        positive_number(self.delta, "delta")
+        positive(self.beta, "beta")
+        positive(self.delta, "delta")
 
     def new_learner(self, mandate: Mandate) -> Learner:
         return PortfolioNewtonStep(PortfolioLog(), mandate.domain, beta=self.beta, delta=self.delta)
@@ -92,7 +92,7 @@ class EG(Learning):
     domain: Domain | None = None
 
     def __post_init__(self) -> None:
-        positive_number(self.step_size, "step_size")
+        positive(self.step_size, "step_size")
 
     def new_learner(self, mandate: Mandate) -> Learner:
         return ExponentiatedGradient(PortfolioLog(), mandate.domain, self.step_size)
@@ -127,7 +127,7 @@ class Universal(Learning):
             raise DataError("give samples or grid, not both")
         for name, least in (("samples", 2), ("grid", 2), ("seed", 0)):
             if getattr(self, name) is not None:
-                whole_number(getattr(self, name), name, least)
+                vars(self)[name] = whole(getattr(self, name), name, least)
 
     def new_learner(self, mandate: Mandate) -> Learner:
         points = None if self.grid is None else _grid(self.grid - 1, len(mandate.columns))

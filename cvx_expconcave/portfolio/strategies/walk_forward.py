@@ -5,12 +5,12 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
+from cvx_expconcave.data.arguments import whole
 from cvx_expconcave.data.labels import quoted
 from cvx_expconcave.domains import Domain
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.errors import ConvergenceError, DataError, InfeasibleDomainError, NoMinimizerError
-from cvx_expconcave.portfolio.arguments import positive_number, whole_number
-from cvx_expconcave.portfolio.growth import with_cash
+from cvx_expconcave.portfolio.growth import kelly_fraction, with_cash
 from cvx_expconcave.portfolio.ledger import Orders, unlisted_conflict
 from cvx_expconcave.portfolio.mandate import Mandate
 from cvx_expconcave.portfolio.market import Market
@@ -47,9 +47,9 @@ class WalkForward(Planned):
     regularizer: Ridge = Ridge(0)  # noqa: RUF009 (it is immutable)
 
     def __post_init__(self) -> None:
-        vars(self)["warmup"] = whole_number(self.train, "train")
-        whole_number(self.every, "every")
-        positive_number(self.fraction, "fraction", 1)
+        train = whole(self.train, "train")
+        vars(self).update(train=train, warmup=train, every=whole(self.every, "every"))
+        kelly_fraction(self.fraction)
         if not isinstance(self.regularizer, Ridge):
             raise DataError(f"the regularizer of WalkForward must be a Ridge, not {self.regularizer!r}")
 
