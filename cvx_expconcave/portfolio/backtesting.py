@@ -11,7 +11,7 @@ from cvx_expconcave.data.arguments import whole
 from cvx_expconcave.data.labels import quoted
 from cvx_expconcave.errors import DataError, ExpConcaveError
 from cvx_expconcave.online import Learner
-from cvx_expconcave.portfolio.dates import period_at
+from cvx_expconcave.portfolio.dates import positions
 from cvx_expconcave.portfolio.ledger import Account, cost_rate
 from cvx_expconcave.portfolio.market import Market, as_market
 from cvx_expconcave.portfolio.result import Backtest, Entry
@@ -35,7 +35,7 @@ def backtest(
         cost: Each period, wealth is multiplied by 1 − cost·‖w − drifted‖₁, the opening purchase included.
         start: The first period to trade, as a position or a date. By default it is the first in which every
             strategy is ready. Strategies learn from the periods before it.
-        n_jobs: How many strategies joblib runs at once. It changes no result.
+        n_jobs: How many strategies joblib runs at once. It changes no result beyond BLAS's rounding.
 
     >>> from cvx_expconcave.portfolio import Uniform
     >>> backtest(Market.from_relatives([[1, 2], [1, 0.5]]), {"1/n": Uniform()}, cost=0.3).wealth
@@ -96,7 +96,7 @@ def _as_strategy(name: Hashable, given: Any) -> Strategy:
 def _first_period(market: Market, strategies: Mapping[Hashable, Strategy], start: Any) -> int:
     waits = {name: whole(strategy.warmup, "warmup", 0) for name, strategy in strategies.items()}
     slowest = max(waits, key=waits.__getitem__)
-    first = waits[slowest] if start is None else period_at(market.dates, start)
+    first = waits[slowest] if start is None else positions(market.dates, start, None).start
     if start is not None and not 0 <= first < len(market):
         raise DataError(f"start={start!r} is outside the market's {len(market)} periods")
     if not waits[slowest] <= first < len(market):

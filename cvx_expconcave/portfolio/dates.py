@@ -95,13 +95,20 @@ def yearly_periods(dates: pd.Index) -> float | None:
     return next(named, 365.25 / usual)
 
 
-def period_at(dates: pd.Index, when: Any) -> int:
-    """The position of a period. An integer is a position; a date stands for the first period from then on."""
-    if isinstance(when, int | np.integer):
-        return int(when)
+def positions(dates: pd.Index, first: Any, last: Any) -> slice:
+    """A run of periods. An integer is a position as in any slice; a date is included at either end."""
+    return slice(_position(dates, first, "left"), _position(dates, last, "right"))
+
+
+def _position(dates: pd.Index, when: Any, side: str) -> int | None:
+    if when is None or isinstance(when, int | np.integer):
+        return None if when is None else int(when)
     if dates.dtype.kind in "iuf" and not isinstance(when, float):  # pandas would compare them as text
         raise DataError(f"the market's periods are numbered, so give a position, not {quoted(when)}")
+    if isinstance(dates, pd.DatetimeIndex) and isinstance(when, date | np.datetime64):
+        when = pd.Timestamp(when)
+        when = when if when.tz else when.tz_localize(dates.tz)
     try:
-        return int(dates.slice_indexer(when).start)
+        return int(dates.get_slice_bound(when, side))
     except (KeyError, TypeError, ValueError):
         raise DataError(f"the market has no period labelled {quoted(when)}") from None

@@ -17,7 +17,7 @@ from cvx_expconcave.errors import DataError
 from cvx_expconcave.portfolio import kinds, listings
 from cvx_expconcave.portfolio.dates import (
     TRADING_DAYS,
-    period_at,
+    positions,
     read_dates,
     split_dates,
     time_order,
@@ -236,10 +236,7 @@ class Market(Result):
         """A run of periods: by position, or by date with both ends included."""
         if not isinstance(periods, slice) or periods.step not in (None, 1):
             raise DataError("a market takes a run of periods, as in market[100:]; for assets, use select")
-        if not all(end is None or isinstance(end, int | np.integer) for end in (periods.start, periods.stop)):
-            for end in filter(None, (periods.start, periods.stop)):
-                period_at(self.dates, end)
-            periods = self.dates.slice_indexer(periods.start, periods.stop)
+        periods = positions(self.dates, periods.start, periods.stop)
         if not len(dates := self.dates[periods]):
             raise DataError("the market has no period in that range")
         parts = {name: getattr(self, name)[periods] for name in ("relatives", "tradable", "listed")}
@@ -247,7 +244,8 @@ class Market(Result):
 
     def select(self, assets: Iterable[Hashable]) -> "Market":
         """The market in some of its assets. Cash, if it is among them, stays last."""
-        chosen = list(dict.fromkeys(self.columns.position(asset) for asset in assets))
+        names = [assets] if isinstance(assets, str) else assets
+        chosen = list(dict.fromkeys(self.columns.position(asset) for asset in names))
         if not chosen:
             raise DataError("select needs at least one asset")
         if has_cash := self.has_cash and len(self.columns) - 1 in chosen:

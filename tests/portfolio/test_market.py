@@ -1,4 +1,5 @@
 import pickle
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -195,3 +196,17 @@ def test_a_market_is_a_private_frozen_copy():
     data[:] = 2
     np.testing.assert_array_equal(market.relatives, relatives())
     assert not market.relatives.flags.writeable
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+@pytest.mark.parametrize("kind", [str, pd.Timestamp, np.datetime64, date.fromisoformat])
+def test_a_date_without_a_zone_is_in_the_markets(zone, kind):
+    dates = pd.date_range("2024-03-01", periods=9, tz=zone)
+    market = Market.from_relatives(np.ones((9, 2)), dates=dates)
+    assert market[kind("2024-03-03") : kind("2024-03-05")].dates.equals(dates[2:5])
+    assert market[1 : kind("2024-03-05")].dates.equals(dates[1:5])
+
+
+def test_one_name_selects_one_asset():
+    market = Market.from_relatives([[1.0, 1.1, 1.2]], assets=["G", "E", "GE"])
+    assert market.select("GE").assets == ("GE",)
