@@ -151,7 +151,7 @@ FINDS = [
 ]
 
 
-@pytest.mark.parametrize("seed", map(int, FINDS))
+@pytest.mark.parametrize("seed", [int(seed) for seed in FINDS])
 def test_campaign_finds(seed):
     assert all(outcome.startswith("solved") for outcome in campaign.trial(seed))
 

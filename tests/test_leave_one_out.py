@@ -4,6 +4,7 @@ import tracemalloc
 from dataclasses import replace
 
 import campaign
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -201,3 +202,32 @@ def test_ridge_weights_formed_on_demand_match_the_held_out_predictions(intercept
             result.predictions, (X * result.weights).sum(1) + result.intercepts, atol=1e-14
         )
         assert not result.points.flags.writeable
+
+
+BY_HAND = {
+    "squared": ce.CustomLoss(
+        lambda z, y: cp.huber(z - y, 0.5),
+        lambda z, y: 2 * np.clip(z - y, -0.5, 0.5),
+        lambda z, y: 2.0 * (np.abs(z - y) < 0.5),
+    ),
+    "poisson": ce.CustomLoss(
+        lambda z, y: cp.exp(z) - cp.multiply(y, z), lambda z, y: np.exp(z) - y, lambda z, y: np.exp(z)
+    ),
+}
+
+
+@pytest.mark.parametrize("domain", ["reals", "ball and orthant"])
+@pytest.mark.parametrize("data", BY_HAND)
+def test_a_custom_loss_needs_few_passes_on_many_rows(data, domain, monkeypatch):
+    X, y = sample(data, 8000)
+    X[0] *= 5
+    fit = ce.ERM(BY_HAND[data], X, y, domain=DOMAINS[domain][0]).solve()
+    tried, settle = [], stages.settle
+    monkeypatch.setattr(stages, "settle", lambda *given: tried.append(len(given[1].y)) or settle(*given))
+    folds = fit.leave_one_out()
+    assert sum(tried) < 8400
+    assert_refits_agree(fit, folds, telling_rows(folds, 6))
+    if data == "poisson":
+        proved = ce.ERM(ce.Poisson(), X, y, domain=DOMAINS[domain][0]).solve().leave_one_out()
+        errors = np.linalg.norm(folds.points - proved.points, axis=1)
+        assert (errors <= folds.error_bounds + proved.error_bounds).all()

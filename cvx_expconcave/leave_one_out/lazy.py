@@ -57,7 +57,7 @@ def lazy_leave_one_out(
     first: list[Stage] = list(itertools.islice(plan, 1))
 
     if model is None or first[0].reads_rows or near is not objective:
-        _require_few(rows, rows.count, "no expansion serves this problem (a custom loss has none), so")
+        _require_few(rows, rows.count, "no expansion serves this problem, so")
         begun = rows.chunks.map(lambda chunk: open_folds(chunk.block))
         settled, hard = Overview(), np.arange(rows.count)
     else:

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_expconcave.arrays import EPS, EPS32, Array, row_dots, row_norms
+from cvx_expconcave.arrays import EPS, EPS32, Array, row_norms
 from cvx_expconcave.data.rows import Block
 from cvx_expconcave.leave_one_out.local_model import Whitened
 from cvx_expconcave.losses.base import ExpandableLoss, Loss
 
-_TILE_ENTRIES = 1 << 16  # folds × rows held at once, which stays in cache
-_TILE_ROWS = 2048
+TILE_ENTRIES = 1 << 16  # folds × rows held at once, which stays in cache
+TILE_ROWS = 2048
 _SHARE = 0.25  # in exact rows, a smaller relative change of curvature counts as relative, not absolute
 
 
@@ -57,7 +57,7 @@ def sum_over_rows(
     tile: Callable[[Whitened], Callable[[Array, Array], Remainder]], dtype: type, rows: Whitened
 ) -> Oracle:
     """An oracle that visits each of the rows, whose positions ascend. `tile` prepares a few of them."""
-    parts = [select(rows, slice(start, start + _TILE_ROWS)) for start in range(0, len(rows.z), _TILE_ROWS)]
+    parts = [select(rows, slice(start, start + TILE_ROWS)) for start in range(0, len(rows.z), TILE_ROWS)]
     prepared: list[tuple[Array, Array, Callable[[Array, Array], Remainder]]] = [
         (part.block.position, np.ascontiguousarray(part.Z.T, dtype), tile(part)) for part in parts
     ]
@@ -68,7 +68,7 @@ def sum_over_rows(
         for positions, transposed, evaluate in prepared:
             place = np.minimum(np.searchsorted(positions, own.block.position), len(positions) - 1)
             present = positions[place] == own.block.position
-            pieces, size = [], max(_TILE_ENTRIES // len(positions), 32)
+            pieces, size = [], max(TILE_ENTRIES // len(positions), 32)
             for start in range(0, len(steps), size):
                 folds = slice(start, start + size)
                 moves = narrow[folds] @ transposed
@@ -132,46 +132,3 @@ def single_rounding(remainder: Remainder, steps: Array) -> Remainder:
     """Add the error of single precision: in each term of the linear part, and in the sum of the rest."""
     relative = EPS32 * (6 + 4 * steps.shape[1] * remainder.share)
     return remainder._replace(error=remainder.error + relative * row_norms(steps))
-
-
-def third_moments(loss: ExpandableLoss, rows: Whitened) -> Array:
-    """Σ sⱼφ‴ Zⱼ⊗Zⱼ⊗Zⱼ, filled in only where the first index is the least."""
-    size = rows.Z.shape[1]
-    tensor, thirds = np.zeros((size, size, size)), rows.block.weight * loss.third(rows.z, rows.block.y)
-    for start in range(0, len(thirds), _TILE_ROWS):
-        Z = np.ascontiguousarray(rows.Z[start : start + _TILE_ROWS].T, np.float32)
-        scaled = Z * thirds[start : start + _TILE_ROWS].astype(np.float32)
-        for first in range(size):
-            tensor[first, first:, first:] += (Z[first:] * scaled[first]) @ Z[first:].T
-    return tensor
-
-
-class Expansion:
-    """The remainder of rows of at least some range, from their third moments and with no pass over them."""
-
-    def __init__(
-        self, loss: ExpandableLoss, moments: Array | None, least_range: float, others: Array
-    ) -> None:
-        """`moments` is None where φ‴ is 0. `others` has the positions of the rows that it does not cover."""
-        self.loss, self.least_range, self.others, self.tensor = loss, least_range, others, None
-        if moments is not None:
-            low, middle, high = np.sort(np.indices(moments.shape), axis=0)
-            self.tensor = moments[low, middle, high].reshape(len(moments), -1).astype(np.float32)
-
-    def __call__(self, own: Whitened, steps: Array, pads: Array) -> Remainder:
-        loss, size, lengths = self.loss, steps.shape[1], row_norms(steps)
-        vector = np.zeros_like(steps)
-        share = loss.curvature_drift((lengths + pads) / self.least_range)
-        error = loss.taylor_error(lengths / self.least_range) * lengths
-        if self.tensor is not None:
-            narrow, chunk = steps.astype(np.float32), max(4 * _TILE_ENTRIES // size**2, 32)
-            for start in range(0, len(steps), chunk):
-                part = narrow[start : start + chunk]
-                vector[start : start + chunk] = (
-                    part[:, None] @ (part @ self.tensor).reshape(-1, size, size)
-                )[:, 0]
-            included = ~np.isin(own.block.position, self.others) & (own.block.weight > 0)
-            thirds = np.where(included, own.block.weight * loss.third(own.z, own.block.y), 0.0)
-            vector = (vector - own.Z * (thirds * row_dots(own.Z, steps) ** 2)[:, None]) / 2
-            error = error + 4 * size * EPS32 * share * lengths
-        return Remainder(vector, error, share, np.zeros(len(steps)), share)

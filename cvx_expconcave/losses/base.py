@@ -79,6 +79,13 @@ class Loss(ABC):
             room = np.where(holds, reach, room)
         return np.where(floor > 0, room, np.inf)
 
+    def third(self, z: Array, y: Array) -> Array:
+        """φ‴. This default is only an estimate, so whoever uses it must measure what it misses."""
+        step = 1e-5 * (np.abs(z) + np.abs(y)) + 1e-12
+        with np.errstate(all="ignore"):
+            rate = (self.curvature(z + step, y) - self.curvature(z - step, y)) / (2 * step)
+        return np.where(np.isfinite(rate), rate, 0.0)
+
     def curvature_range(self, low: Array, high: Array, y: Array) -> tuple[Array, Array]:
         """The least and the largest φ″ between two predictions. This default takes φ″ to be monotone."""
         ends = self.curvature(low, y), self.curvature(high, y)

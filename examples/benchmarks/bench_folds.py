@@ -8,7 +8,7 @@ import warnings
 import cvxpy as cp
 import numpy as np
 from harness import Comparison, design, labels, our_time, peer_time, relative_error
-from peers import TOLERANCES, cvxpy_fit, fastest
+from peers import ACCURACY, TOLERANCES, cvxpy_fit, fastest
 from problems import active_domains, nyse, reference
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
@@ -50,11 +50,16 @@ def against_cvxpy(random, work, loss, X, y, domain, constraints, target, ridge=1
         return ce.ERM(loss, X, y, domain=domain, regularizer=ce.Ridge(ridge))
 
     def rival(rows, exact):
-        best = cvxpy_fit(type(loss).__name__, X, y, constraints, ridge, reference(declare()))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            seconds, found = peer_time(lambda: [best.run(row) for row in rows])
-        return f"{best.name} refits", seconds, relative_error(found, exact)
+        tested = [0]  # settings are chosen on a few rows, to which each row that they fail on is added
+        while True:
+            best = cvxpy_fit(type(loss).__name__, X, y, constraints, ridge, exact[tested], rows[tested])
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                seconds, found = peer_time(lambda best=best: best.run(rows))
+            worst, error = int(np.abs(found - exact).max(axis=1).argmax()), relative_error(found, exact)
+            if error <= ACCURACY or worst in tested:
+                return f"{best.name} refits", seconds, error
+            tested.append(worst)
 
     return compare(random, work, declare, rival, target)
 

@@ -1,7 +1,7 @@
 """The peers, each at its best: hand-written cvxpy, scikit-learn and glum."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -9,6 +9,7 @@ import numpy as np
 from harness import best_time, peer_time, relative_error
 
 ACCURACY = 1e-6
+LONG_RUN = 20  # seconds; only single-threaded solvers take so long, and one timing of them is enough
 TOLERANCES = (1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-12)
 SOLVER_SETTINGS = {
     "CLARABEL": [{}, *({"tol_gap_abs": t, "tol_gap_rel": t, "tol_feas": t} for t in (1e-10, 1e-12))],
@@ -44,32 +45,36 @@ def fastest(candidates: dict[str, Iterable[Callable[..., Any]]], reference: Any)
                     seconds, found = best_time(run, most=1)
                 except cp.SolverError:
                     continue
-                tried.append(
-                    Timed(name, seconds, np.inf if found is None else relative_error(found, reference), run)
-                )
+                tried.append(Timed(name, seconds, relative_error(found, reference), run))
                 lead = min((t.seconds for t in tried if t.error <= ACCURACY), default=np.inf)
                 if tried[-1].error <= ACCURACY or seconds > 2 * lead:
                     break
         eligible = [t for t in tried if t.error <= ACCURACY] or [t for t in tried if t.error < np.inf]
         lead = min(t.seconds for t in eligible)
-        finalists = [t._replace(seconds=peer_time(t.run)[0]) for t in eligible if t.seconds < 2 * lead]
+        finalists = [
+            t if t.seconds > LONG_RUN else t._replace(seconds=peer_time(t.run)[0])
+            for t in eligible
+            if t.seconds < 2 * lead
+        ]
     return min(finalists, key=lambda t: t.seconds)
 
 
-def cvxpy_fit(loss: str, X: Any, y: Any, constraints: Callable, ridge: float, reference: Any) -> Timed:
-    """The fastest solver on the model as a user would write it. `run(row)` leaves that row out."""
+def cvxpy_fit(
+    loss: str, X: Any, y: Any, constraints: Callable, ridge: float, reference: Any, rows: Sequence = (None,)
+) -> Timed:
+    """The fastest solver on the model as a user would write it, without each of these rows in turn."""
 
     def runner(solver: str, settings: dict[str, float]) -> Callable[..., Any]:
-        def run(row: int | None = None) -> Any:
+        def solve(row: int | None) -> Any:
             keep = np.arange(len(X)) != row
             w = cp.Variable(X.shape[1])
             total = EXPRESSIONS[loss](X[keep] @ w, None if y is None else y[keep])
             total = total + ridge / 2 * cp.sum_squares(w) if ridge else total
             limit = {"time_limit_secs": 5} if solver == "SCS" else {}
             cp.Problem(cp.Minimize(total), constraints(w)).solve(solver=solver, **settings, **limit)
-            return w.value
+            return np.full(X.shape[1], np.inf) if w.value is None else w.value
 
-        return run
+        return lambda chosen=rows: [solve(row) for row in chosen]
 
     installed = [solver for solver in SOLVER_SETTINGS if solver in cp.installed_solvers()]
     return fastest(
