@@ -147,21 +147,25 @@ def _entropy(facts: Facts) -> Bounds:
 
 def _leader(facts: Facts) -> Bounds:
     """The portfolio form is a leader whose models and regulariser have been multiplied by its step size."""
-    run, path, scale = facts.run, facts.path, float(facts.run.step_sizes[0])
+    run, path = facts.run, facts.path
+    scale = float(run.step_sizes[0]) if isinstance(facts.learner, online.PortfolioNewtonStep) else 1.0
     if scale <= 0:
         return ("with δ(1 + 1/β) ≤ 1 the learner moves against its gradients, and has no bound",) * 2
-    gains = (scale * path.slopes) ** 2 * path.leverages / 2
+    forces = run.step_sizes * path.slopes  # each model's slope at the point played
+    gains = forces**2 * path.leverages / 2
     last = np.ones(facts.size) if run.retuned[0] else path.smoothings[0]
     penalty = (path.smoothing @ facts.u**2 - last @ run.iterates[0] ** 2) / (2 * scale)
     for row, smoothing in path.smoothings.items():
         if run.retuned[row]:  # a change of regulariser counts as part of this row's model
             w, change, last = run.iterates[row], smoothing - last, smoothing
-            force = scale * path.slopes[row] * dense(run.X[row : row + 1])[0] + change * w
+            force = forces[row] * dense(run.X[row : row + 1])[0] + change * w
             gains[row] = (force - path.pushes[row] / 2) @ path.moves[row] - change @ w**2 / 2
     value = penalty + (gains.sum() + run.matrix_weights @ facts.misses / 2) / scale
+    value += (path.slopes - forces / scale) @ (run.predictions - facts.best_predictions)
     along = Bound(
         value - facts.curvature_gain,
-        "R(u) − R(w₁) + ½Σ[gᵀA⁻¹g + (the model's curvature − σφ′²)(x·(wₜ − u))²]",
+        "R(u) − R(w₁) + ½Σ[hᵀA⁻¹h + 2(g − h)·(wₜ − u) + (c − σφ′²)(x·(wₜ − u))²], "
+        "for models of gradient h and curvature c",
     )
     if getattr(facts.learner, "strength", 1) is None:
         return along, "the default strength adapts"
