@@ -19,7 +19,7 @@ from cvx_expconcave.online.loops.chart import Chart, new_chart
 from cvx_expconcave.online.loops.projection import work_space
 from cvx_expconcave.online.loops.quadratic_steps import Rule, take_steps
 from cvx_expconcave.online.loops.record import new_record
-from cvx_expconcave.online.loops.tuning import SLOPE, SMOOTHING
+from cvx_expconcave.online.loops.tuning import SLOPE, SMOOTHING, new_tallies
 from cvx_expconcave.online.run import Run
 
 _MOST_COLUMNS = 5000
@@ -45,12 +45,10 @@ class State(NamedTuple):
             )
         polytope = region if isinstance(region, PolytopeRegion) else PolytopeRegion([], size, size)
         face = Face(region.start.point.copy(), *(array.copy() for array in polytope.start.state[1:]))
-        vectors = np.zeros((5, size))
+        vectors, sums = new_tallies(size)
         vectors[SMOOTHING], vectors[SLOPE] = smoothing, smoothing * face.point
         geometry, warm = polytope.geometry, [] if polytope is region else [region.start]
-        return cls(
-            rule, smoothing * np.eye(size), vectors, np.zeros(6), geometry, face, new_chart(geometry), warm
-        )
+        return cls(rule, smoothing * np.eye(size), vectors, sums, geometry, face, new_chart(geometry), warm)
 
     @property
     def point(self) -> Array:

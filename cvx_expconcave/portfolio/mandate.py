@@ -110,9 +110,10 @@ class Mandate:
         """The quick way, where bounds and rows alone decide the answer."""
         if not isinstance(self.region, PolytopeRegion) or (pins < self.region.lower).any():
             return None
-        lower, upper, A, b, equalities, l1_radius, l2_radius, _ = self.region.geometry
-        weights, free = target.copy(), np.isnan(pins)
-        settled = spread(weights, np.where(free, lower, pins), np.where(free, upper, pins), A, b, equalities)
+        shape, weights, free = self.region.geometry, target.copy(), np.isnan(pins)
+        lower, upper = np.where(free, shape.lower, pins), np.where(free, shape.upper, pins)
+        if not spread(weights, lower, upper, shape.A, shape.b, shape.equalities):
+            return None
         return (
-            weights if settled and np.abs(weights).sum() <= l1_radius and norm(weights) <= l2_radius else None
+            weights if np.abs(weights).sum() <= shape.l1_radius and norm(weights) <= shape.l2_radius else None
         )

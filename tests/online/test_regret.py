@@ -3,9 +3,11 @@
 import math
 from dataclasses import replace
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from online_support import DOMAINS, every_learner, examples
+from scipy.optimize import brentq
 
 import cvx_expconcave as ce
 from cvx_expconcave import online
@@ -181,3 +183,56 @@ def test_defaults_rival_erm_on_raw_columns_without_a_domain(kind, loss):
         ours += source.excess(kind(loss).run(*sample).average)
         theirs += source.excess(ce.ERM(loss, *sample, regularizer=ce.Ridge(0)).solve().w)
     assert ours < 10 * theirs
+
+
+def counts(mean, size, seed, rows=2000):
+    """Gaussian columns beside a column of ones, Poisson counts, and their true logarithmic means."""
+    random = np.random.default_rng(seed)
+    X = np.column_stack([np.ones(rows), random.normal(size=(rows, size - 1))])
+    z = X @ np.append(np.log(mean), np.full(size - 1, 0.7 / size**0.5))
+    return X, random.poisson(np.exp(z)), z
+
+
+@pytest.mark.parametrize("kind", ADAPTIVE)
+@pytest.mark.parametrize("size", [2, 6])
+@pytest.mark.parametrize(("mean", "typical", "worst"), [(1, 3, 30), (300, 150, 3000)])
+def test_defaults_learn_counts_without_a_domain(kind, size, mean, typical, worst):
+    """ERM's excess risk is about d/2n. For large counts, the first iterates add many times that."""
+    ratios = []
+    for seed in range(100):
+        X, y, z = counts(mean, size, seed)
+        miss = X @ kind(ce.Poisson()).run(X, y).average - z
+        ratios.append((np.exp(z) * (np.expm1(miss) - miss)).mean() * 2 * len(y) / size)
+    assert np.median(ratios) < typical and max(ratios) < worst
+
+
+@pytest.mark.parametrize("kind", ADAPTIVE)
+@pytest.mark.parametrize("loss", [ce.Logistic(), ce.SquaredHinge(), ce.Poisson()], ids=str)
+@pytest.mark.parametrize("domain", [BALL, ce.Reals()], ids=str)
+def test_the_default_tunings_follow_their_proof_on_curved_losses(kind, loss, domain):
+    for seed in range(10):
+        X, y = counts(30, 3, seed, 60)[:2] if loss == ce.Poisson() else examples(loss, 60, 3, seed)
+        check = ce.audit(kind(loss, domain).run(X, y))["regret"]
+        assert check.verdict == "holds" and check.rhs < np.inf
+
+
+def test_the_leader_takes_a_model_where_its_step_ends():
+    """At 0, where it plays, the model of a count of 500 has its minimum at 499."""
+    learner = online.FollowRegularizedLeader(ce.Poisson(), strength=1)
+    exact = brentq(lambda w: w + np.exp(w) - 500, 0, 10)
+    assert learner.update([1.0], 500)[0] == pytest.approx(exact, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ADAPTIVE)
+def test_defaults_stay_near_where_the_loss_is_mostly_flat(kind):
+    """Under noise of 20, few rows land on the curved part of Huber's loss."""
+    huber = ce.CustomLoss(
+        lambda z, y: cp.huber(z - y) / 2,
+        lambda z, y: np.clip(z - y, -1, 1),
+        lambda z, y: 1.0 * (abs(z - y) < 1),
+    )
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        X = random.normal(size=(1000, 4))
+        run = kind(huber).run(X, X.sum(axis=1) + 20 * random.standard_t(3, len(X)))
+        assert np.linalg.norm(run.learner.w - 1) < 20

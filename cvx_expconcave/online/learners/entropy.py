@@ -7,12 +7,13 @@ import numpy as np
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.labels import Columns
 from cvx_expconcave.domains import Domain, Reals, Simplex
+from cvx_expconcave.domains.active_set import Geometry
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Position, Region
 from cvx_expconcave.errors import ConvergenceError
 from cvx_expconcave.online.learner import FirstOrderLearner
 from cvx_expconcave.online.loops.callbacks import Callbacks
-from cvx_expconcave.online.loops.entropy_steps import FLOOR, project, take_steps
+from cvx_expconcave.online.loops.entropy_steps import FLOOR, price_cone, project, take_steps
 
 _ROUNDS = 100
 
@@ -21,9 +22,11 @@ class State(NamedTuple):
     point: Array
     spread: Array  # the sum of the squared ranges of the gradients
     warm: list[Position]
+    geometry: Geometry  # unconstrained where the region is conic
+    prices: Geometry
 
     def copy(self) -> "State":
-        return State(self.point.copy(), self.spread.copy(), self.warm.copy())
+        return State(self.point.copy(), self.spread.copy(), self.warm.copy(), self.geometry, self.prices)
 
 
 class ExponentiatedGradient(FirstOrderLearner):
@@ -46,19 +49,21 @@ class ExponentiatedGradient(FirstOrderLearner):
         return Simplex() if domain == Reals() else domain & Simplex()
 
     def _first_state(self, region: Region, columns: Columns) -> State:
-        state = State(np.full(region.size, 1 / region.size), np.zeros(1), [region.start])
-        if not (isinstance(region, PolytopeRegion) and project(state.point, region.geometry)):
+        size = region.size
+        polytope = region if isinstance(region, PolytopeRegion) else PolytopeRegion([], size, size)
+        shapes = polytope.geometry, price_cone(polytope.geometry)
+        state = State(np.full(size, 1 / size), np.zeros(1), [region.start], *shapes)
+        if not (polytope is region and project(state.point, *shapes)):
             _project_on_region(state, region)
         return state
 
     def _advance(self, state: State, region: Region, X: Array, y: Array, played: Array, record: Array) -> int:
         callbacks = Callbacks()
         general = callbacks.address(lambda *_: _project_on_region(state, region))
-        size = region.size
-        polytope = region if isinstance(region, PolytopeRegion) else PolytopeRegion([], size, size)
         done = take_steps(
-            self.step_size or np.nan, state.point, state.spread, polytope.geometry, polytope is region,
-            callbacks.derivatives(self.loss)[0], general, X, y, played, record,
+            self.step_size or np.nan, state.point, state.spread, state.geometry, state.prices,
+            isinstance(region, PolytopeRegion), callbacks.derivatives(self.loss)[0], general,
+            X, y, played, record,
         )  # fmt: skip
         callbacks.check()
         return done

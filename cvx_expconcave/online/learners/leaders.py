@@ -19,13 +19,13 @@ from cvx_expconcave.online.quadratic import QuadraticLearner
 class FollowRegularizedLeader(QuadraticLearner):
     """Play the minimiser of (strength/2)‖w‖² plus a quadratic model of each past loss.
 
-    Each model is taken at the point then played, so memory does not grow with time.
+    A model is never revised, so memory does not grow with time.
 
     Args:
         strength: That of the ridge regulariser. By default each column has its own, to suit its scale.
-        sigma: Gives each model the curvature σφ′², which puts it below the loss wherever σ is valid. The
-            default is φ″, or more where the step would overshoot. For the squared loss that is exactly
-            ERM on the past rows.
+        sigma: Takes each model at the point played, with the curvature σφ′², which puts it below the loss
+            wherever σ is valid. The default is the Taylor model at the end of the example's own step. For
+            the squared loss that is exactly ERM on the past rows.
         classes: A classifier's two labels, if the first call may not show both.
 
     >>> import cvx_expconcave as ce

@@ -87,7 +87,7 @@ class CovarianceNewtonStep(NewtonStep):
     """Algorithm 1 of Mahdavi and Jin: each row x adds xxᵀ to the matrix, whatever its gradient.
 
     Args:
-        step_size: η₁. By default it is 2.5 over the mean curvature so far, less where a step would overshoot.
+        step_size: η₁. By default it is 2.5 over the mean curvature so far, cut so that no step overshoots.
         smoothing: a. By default each column has its own, which adapts to its scale.
         classes: A classifier's two labels, if the first call may not show both.
 

@@ -13,9 +13,16 @@ _SERIES_REACH = 1 / 32  # within it, nine terms give exp to rounding
 _ROUNDS = 100
 
 
+def price_cone(geometry: Geometry) -> Geometry:
+    """Where the rows' prices lie: only an equality's may be negative."""
+    rows = len(geometry.b)
+    floor = np.where(np.arange(rows) < geometry.equalities, -np.inf, 0.0)
+    return Geometry(floor, np.full(rows, np.inf), np.zeros((0, rows)), np.zeros(0), 0, np.inf, np.inf, rows)
+
+
 @outer_kernel
 def take_steps(
-    fixed_step: float, w: Array, spread: Array, geometry: Geometry, polytope: bool,
+    fixed_step: float, w: Array, spread: Array, geometry: Geometry, cone: Geometry, polytope: bool,
     slope_at: int, general: int, X: Array, y: Array, played: Array, record: Array,
 ) -> int:  # fmt: skip
     size = len(w)
@@ -50,7 +57,7 @@ def take_steps(
         for j in range(size):
             w[j] = max(w[j] / total, FLOOR)
         if (
-            not (polytope and (_contains(w, geometry) or project(w, geometry)))
+            not (polytope and (_contains(w, geometry) or project(w, geometry, cone)))
             and call(general, 0.0, 0.0) != 0
         ):
             return t
@@ -84,12 +91,10 @@ def _respond(target: Array, prices: Array, geometry: Geometry, w: Array, slack: 
 
 
 @outer_kernel
-def project(target: Array, geometry: Geometry) -> bool:
+def project(target: Array, geometry: Geometry, cone: Geometry) -> bool:
     """Project in place by Newton's method on the rows' prices. A failure leaves the target as it was."""
     A, size, rows = geometry.A, len(target), len(geometry.b)
-    floor = np.zeros(rows)
-    floor[: geometry.equalities] = -np.inf
-    cone = Geometry(floor, np.full(rows, np.inf), np.zeros((0, rows)), np.zeros(0), 0, np.inf, np.inf, rows)
+    floor = cone.lower
     face = Face(np.zeros(rows), floor == 0, np.ones(rows), np.zeros(1, np.bool_), np.zeros(2))
     prices, slack, w, H = face.point, np.empty(rows), np.empty(size), np.empty((rows, rows))
     _respond(target, prices, geometry, w, slack)

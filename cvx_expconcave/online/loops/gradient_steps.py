@@ -9,9 +9,25 @@ from cvx_expconcave.online.loops.chart import Chart
 from cvx_expconcave.online.loops.dense import dot, inner_kernel
 from cvx_expconcave.online.loops.projection import move
 from cvx_expconcave.online.loops.record import PREDICTION, STEP_SIZE
-from cvx_expconcave.online.loops.tuning import damping
 
 _SQUARES, _REACH = range(2)
+
+
+@inner_kernel
+def _damping(slope_at: int, z: float, y: float, derivative: float, reach: float) -> float:
+    """The fraction to take of a step that would move the prediction by −reach × derivative.
+
+    The step may not pass the example's own best prediction or, if it has none, remove over 80% of its slope.
+    """
+    fraction, least = 1.0, 0.2
+    while derivative != 0 and fraction > 1e-300:
+        if call(slope_at, z - fraction * reach * derivative, y) / derivative >= least:
+            break
+        if fraction == 1 and least > 0 and call(slope_at, -np.sign(derivative) * 1e150, y) * derivative < 0:
+            least = -1e-6
+        else:
+            fraction *= 0.8
+    return fraction
 
 
 @inner_kernel
@@ -41,7 +57,7 @@ def take_steps(
                 step_size = (sums[_REACH] or (abs(z) + abs(y[t]) or 1.0) / np.sqrt(square)) / np.sqrt(
                     sums[_SQUARES]
                 )
-                step_size *= damping(slope_at, z, y[t], derivative, step_size * square)
+                step_size *= _damping(slope_at, z, y[t], derivative, step_size * square)
         record[STEP_SIZE, t], force = step_size, step_size * derivative
         if general is None:
             for j in range(size):

@@ -22,7 +22,7 @@ class Rule(NamedTuple):
     step_size: float  # NaN to adapt it
     by_row: float = 0.0  # the weight is by_row + by_slope·φ′²
     by_slope: float = 0.0
-    taylor: bool = False  # the weight is φ″ instead
+    taylor: bool = False  # the example adds its Taylor model at the end of its step instead
     leader: bool = False  # minimise the sum of all the models, not just the last one
     adapts_smoothing: bool = False
     radius: float = np.inf  # of the domain, for the defaults
@@ -54,33 +54,32 @@ def take_steps(
             return t
         curvature = call(curvature_at, z, y[t]) if tunes else 0.0
         weight = curvature if rule.taylor else rule.by_row + rule.by_slope * derivative**2
-        step_size, retuned, end = 1.0 if adapts_step else rule.step_size, False, z
+        step_size, retuned = 1.0 if adapts_step else rule.step_size, False
 
         if tunes and (weight + derivative**2) * square > 0:
             suggested = tuning.count(sums, z, y[t], derivative, curvature, weight)
             step_size = suggested if adapts_step else step_size
             if rule.adapts_smoothing and tuning.note_scales(vectors, sums, x):
-                tuning.set_smoothing(matrix, vectors, sums, w, step_size, rule.radius)
+                tuning.set_smoothing(matrix, vectors, sums, w, step_size, rule.radius, rule.taylor)
                 chart.counts[LIFE], retuned = 0, True
+            leverage = tuning.rough_leverage(matrix, x)
             if adapts_step or rule.taylor:
-                leverage = tuning.rough_leverage(matrix, x)
-                reach = step_size * leverage / (1 + (0.0 if rule.by_slope else weight) * leverage)
-                fraction = tuning.damping(slope_at, z, y[t], derivative, reach)
-                if rule.adapts_smoothing:
-                    fraction *= tuning.trust(sums, fraction)
+                reach = step_size * leverage
+                fraction = tuning.implicit(slope_at, z, y[t], derivative, curvature, reach)
+                if rule.adapts_smoothing and not rule.taylor:
+                    fraction *= tuning.trust(sums, fraction, reach * curvature)
                 end = z - fraction * reach * derivative
-                if rule.taylor:  # a model too flat to hold its own step gets more curvature
-                    weight = weight / fraction + (1 / fraction - 1) / leverage
-                else:
-                    step_size *= fraction
+                curvature = call(curvature_at, end, y[t])
+                if not rule.taylor:  # adding the row to the matrix divides the step by 1 + weight·leverage
                     weight = rule.by_row + rule.by_slope * (fraction * derivative) ** 2
-            tuning.remember(vectors, sums, x, weight, call(curvature_at, end, y[t]))
+                    step_size *= fraction * (1 + weight * leverage)
+                elif derivative != 0:  # the model is taken at the end, and this is its slope here
+                    weight = curvature
+                    step_size = (call(slope_at, end, y[t]) + curvature * (z - end)) / derivative
+            tuning.remember(vectors, sums, x, weight)
+            tuning.note_curvature(sums, curvature, leverage, size, rule.by_row > 0)
 
-        record[STEP_SIZE, t], record[WEIGHT, t], record[RETUNED, t] = (
-            step_size,
-            weight,
-            retuned,
-        )
+        record[STEP_SIZE, t], record[WEIGHT, t], record[RETUNED, t] = step_size, weight, retuned
         force = step_size * derivative
         if not move(matrix, slope, x, weight, force, rule.leader, geometry, face, chart, work, conic):
             return t
