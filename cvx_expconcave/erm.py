@@ -72,6 +72,8 @@ class ERM:
         intercept: bool = False,
     ) -> None:
         if not isinstance(loss, Loss):
+            if isinstance(loss, type) and issubclass(loss, Loss):
+                raise DataError(f"expected a loss, not its class: write {loss.__name__}()")
             raise DataError(f"expected a loss such as Logistic() or CustomLoss(function), not {loss!r}")
         data = read_dataset(X, y, sample_weight, bool(intercept), loss)
         record = Objective(loss, data.rows, _as_regularizer(regularizer), as_domain(domain), data.columns)

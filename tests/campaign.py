@@ -83,7 +83,24 @@ def draw_limits(random, w):
 
 
 def draw(seed):
+    """By its last digit, a seed may add a lasso, or move the balls off 0."""
     random = np.random.default_rng(seed)
+    spec = draw_plain(random)
+    X, d = spec.X, spec.X.shape[1]
+    if seed % 10 == 2:
+        pulls = np.abs((spec.y + (spec.loss == "portfolio") / 100) @ X)
+        lasso = float(random.choice(pulls) * random.choice([1e-6, 1e-2, 0.3, 1]))
+        return replace(spec, lasso=lasso, center=0.0 if spec.total is None else np.full(d, 1 / d))
+    if seed % 10 == 3 and spec.total is not None:
+        return replace(spec, l1=random.choice([1e-6, 1e-3, 0.3]), center=np.full(d, 1 / d))
+    if seed % 10 == 3 and min(spec.l1, spec.l2) < np.inf:
+        free = spec.lower is None and not len(spec.b) and spec.loss != "poisson"  # else 0 must stay inside
+        reach = random.choice([0.9, 0.9, 10]) if free else 0.9
+        return replace(spec, center=random.dirichlet(np.ones(d)) * min(spec.l1, spec.l2) * reach)
+    return spec
+
+
+def draw_plain(random):
     loss, n, d = random.choice(list(LOSSES)), int(random.choice([6, 15, 40, 40])), int(random.integers(2, 9))
     weight = random.choice([np.ones(n), np.ones(n), random.exponential(size=n) * (np.arange(n) % 5 != 4)])
     ridge = float(random.choice([0, 0, 1e-10, 1e-6, 1e-2, 1, 1]))
@@ -103,14 +120,19 @@ def declare(spec, custom=False):
     balls = [(order, radius) for order, radius in ((1, spec.l1), (2, spec.l2)) if radius < np.inf]
     if custom:  # the factor hides that these are built-in balls
         domain &= ce.Constraints(lambda w: [cp.norm(2 * w, order) <= 2 * radius for order, radius in balls])
+    elif np.any(spec.center):
+        domain &= ce.Constraints(lambda w: [cp.norm(w - spec.center, order) <= size for order, size in balls])
     else:
         domain &= ce.L1Ball(spec.l1) & ce.L2Ball(spec.l2)
+    net = ce.Regularizer(
+        lambda w: spec.lasso * cp.norm1(w - spec.center) + spec.ridge / 2 * cp.sum_squares(w), spec.ridge
+    )
     return ce.ERM(
         LOSSES[spec.loss],
         spec.X,
         None if spec.loss == "portfolio" else spec.y,
         domain=domain,
-        regularizer=ce.Ridge(spec.ridge),
+        regularizer=net if spec.lasso else ce.Ridge(spec.ridge),
         sample_weight=spec.weight,
         intercept=spec.intercept,
     )
@@ -125,7 +147,7 @@ def escapes(spec):
     units = 1 / np.abs(X).max(axis=0)
     X = X * units / np.abs(X * units).max(axis=1, keepdims=True)
     low, high = np.full(X.shape[1], -1.0), np.full(X.shape[1], 1.0)
-    bounded = spec.ridge > 0 or min(spec.l1, spec.l2) < np.inf or spec.total is not None
+    bounded = spec.ridge + spec.lasso > 0 or min(spec.l1, spec.l2) < np.inf or spec.total is not None
     low[:d] *= (True if spec.lower is None else np.isinf(spec.lower)) & (not bounded)
     high[:d] *= (True if spec.upper is None else np.isinf(spec.upper)) & (not bounded)
     A = np.pad(spec.A.reshape(-1, d), ((0, 0), (0, spec.intercept))) * units
@@ -148,8 +170,8 @@ def feasible(spec, w, sizes):
             ).all()
         )
         and (spec.total is None or abs(w.sum() - spec.total) <= 1e-12)
-        and np.abs(w).sum() <= spec.l1 * (1 + 1e-12)
-        and np.linalg.norm(w) <= spec.l2 * (1 + 1e-12)
+        and np.abs(w - spec.center).sum() <= spec.l1 * (1 + 1e-12) + 1e-15 * np.abs(spec.center).sum()
+        and np.linalg.norm(w - spec.center) <= spec.l2 * (1 + 1e-12) + 1e-15 * np.abs(spec.center).sum()
     )
 
 

@@ -15,7 +15,10 @@ ZERO, ONE = Decimal(0), Decimal(1)
 
 @dataclass
 class Spec:
-    """Σ weight·loss + (ridge/2)‖w‖² subject to bounds, Aw ≤ b, an optional Σw = total, and two balls."""
+    """Σ weight·loss + (ridge/2)‖w‖² + lasso·‖w − center‖₁.
+
+    It is subject to bounds, Aw ≤ b, an optional Σw = total, and two balls around the centre.
+    """
 
     loss: str
     X: np.ndarray
@@ -30,6 +33,8 @@ class Spec:
     total: float | None = None
     l1: float = np.inf
     l2: float = np.inf
+    lasso: float = 0.0
+    center: np.ndarray | float = 0.0
 
     @property
     def design(self):
@@ -79,9 +84,11 @@ def minimizer(spec, start):
 
 def _minimizer(spec, start):
     keep, width, given = spec.weight > 0, spec.X.shape[1], len(start)
-    if spec.l1 < np.inf:  # one more variable for each |w|
-        start = np.append(start, np.abs(start[:width]))
+    if lifted := spec.l1 < np.inf or spec.lasso:  # one more variable for each |w − center|
+        start = np.append(start, np.abs(start[:width] - spec.center))
     size = len(start)
+    center = wide(np.pad(np.zeros(width) + spec.center, (0, size - width)))
+    charges = wide(spec.lasso * (np.arange(size) >= given))
     X = wide(np.pad(spec.design[keep], ((0, 0), (0, size - given))))
     y, weight, x = wide(spec.y[keep]), wide(spec.weight[keep]), wide(start)
     mask, eye = wide(np.arange(size) < width), wide(np.eye(size))
@@ -98,18 +105,17 @@ def _minimizer(spec, start):
         rows["sum", 0] = (mask, Decimal(spec.total))
     if spec.l1 < np.inf:
         rows["l1", 0] = (wide(np.arange(size) >= given), Decimal(spec.l1))
-        for j in range(width):
-            rows["plus", j], rows["minus", j] = (
-                (eye[j] - eye[given + j], ZERO),
-                (-eye[j] - eye[given + j], ZERO),
-            )
+    for j in range(width if lifted else 0):
+        rows["plus", j] = (eye[j] - eye[given + j], center[j])
+        rows["minus", j] = (-eye[j] - eye[given + j], -center[j])
 
     def constraint(name):
         """Its value (at most 0 where it holds), its gradient, and the size of its terms."""
         if name == ("l2", 0):
-            return ((x * mask) @ x - Decimal(spec.l2) ** 2) / 2, x * mask, Decimal(spec.l2) ** 2
+            offset, radius = x * mask - center, Decimal(spec.l2)
+            return (offset @ offset - radius**2) / 2, offset, radius * (radius + np.abs(center).max())
         a, b = rows[name]
-        return a @ x - b, a, np.abs(a) @ np.abs(x) + abs(b)
+        return a @ x - b, a, np.abs(a) @ np.abs(x) + abs(b) + (name[0] == "l1") * np.abs(center).max()
 
     names = [*rows, *[("l2", 0)] * bool(spec.l2 < np.inf)]
     prices = {
@@ -117,13 +123,14 @@ def _minimizer(spec, start):
     }
     for iteration in range(300):
         values, slopes, bends = np.array([derivatives(spec.loss, z, t) for z, t in zip(X @ x, y)]).T * weight
-        gradient = slopes @ X + Decimal(spec.ridge) * mask * x
+        gradient = slopes @ X + Decimal(spec.ridge) * mask * x + charges
         if not iteration and ("l2", 0) in prices:  # the ball's curvature may be all that there is
-            prices["l2", 0] = abs(gradient * mask @ x / ((x * mask) @ x))
+            offset = x * mask - center
+            prices["l2", 0] = abs(gradient @ offset / (offset @ offset))
         ball = max(prices.get(("l2", 0), ZERO), ZERO)
         if not iteration and spec.loss == "hinge":  # rows that rounding put just outside the margin
             bends = np.where(y * (X @ x) < 1 + Decimal("1e-11"), 2 * weight, ZERO)
-            gradient = (bends * (X @ x - y)) @ X + Decimal(spec.ridge) * mask * x
+            gradient = (bends * (X @ x - y)) @ X + Decimal(spec.ridge) * mask * x + charges
         hessian = X.T * bends @ X + np.diag((Decimal(spec.ridge) + ball) * mask)
         # These dampings only let singular systems be solved. They leave the fixed point where it is.
         scale = hessian.diagonal().max() or ONE
@@ -149,7 +156,7 @@ def _minimizer(spec, start):
         violations = {name: (c := constraint(name))[0] / (c[2] + length) for name in names}
         worst = max(violations, key=violations.get, default=None)
         if worst is None or violations[worst] <= Decimal("1e-20"):
-            return x[:given], values.sum() + Decimal(spec.ridge) * (x * mask) @ x / 2
+            return x[:given], values.sum() + Decimal(spec.ridge) * (x * mask) @ x / 2 + charges @ x
         prices.setdefault(worst, ZERO)
     return None
 

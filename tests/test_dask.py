@@ -394,7 +394,7 @@ def test_large_data_is_never_pulled_to_the_driver(monkeypatch):
         with pytest.raises(ce.DataError, match="10,001 rows of Dask data to the driver"):
             work()
     assert_same_folds(fit.leave_one_out(), ce.ERM(ce.Logistic(), X, y).solve().leave_one_out())
-    monkeypatch.setattr("cvx_expconcave.leave_one_out.plan._RADII", np.array([0.0]))  # every row is hard
+    monkeypatch.setattr("cvx_expconcave.leave_one_out.plan._FEW_ROWS", 20_000)  # every row is hard
     with pytest.raises(ce.DataError, match=r"10,001 folds.*leave_one_out\(rows=\.\.\.\)"):
         fit.leave_one_out()
 

@@ -1,6 +1,7 @@
 """Problems on which conic solvers go wrong at their default settings, and a slice of the campaign."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import campaign
@@ -10,6 +11,7 @@ import pytest
 from exact import Spec, distance, minimizer
 from hypothesis import given
 from hypothesis import strategies as st
+from models import DOMAINS, LOSSES, by_hand, sample
 from sklearn.datasets import load_breast_cancer
 
 import cvx_expconcave as ce
@@ -148,6 +150,7 @@ FINDS = [
     "511310",
     "511330",
     "513755",
+    "602843",
 ]
 
 
@@ -171,3 +174,18 @@ def test_the_judge_catches_a_wrong_answer():
     fit = campaign.declare(spec).solve()
     point = np.append(fit.w, [fit.intercept] * spec.intercept)
     assert campaign.judge(spec, point * (1 - 1e-4), fit.error_bound) in campaign.FAULTS
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+def test_a_column_of_zeros_without_a_ridge(loss):
+    X, y = sample(loss, 200)
+    problem = partial(ce.ERM, LOSSES[loss][0], y=y, regularizer=ce.Ridge(0), intercept=True)
+    fit = problem(np.insert(X, 2, 0, axis=1)).solve()
+    np.testing.assert_allclose(fit.w, np.insert(problem(X).solve().w, 2, 0), atol=1e-9)
+    assert fit.error_bound == np.inf
+
+    X[:, 2], (cone, constraints) = 0, DOMAINS["second-order"]
+    fit = problem(X, domain=cone).solve()
+    expected = by_hand(LOSSES[loss][1], X, y, constraints, lambda w: 0, intercept=True)[0]
+    np.testing.assert_allclose(fit.w, expected[:-1], atol=1e-6)
+    assert fit.error_bound < 1e-8

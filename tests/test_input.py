@@ -233,3 +233,16 @@ def test_separable_data_has_an_answer_once_the_domain_blocks_the_way():
 def test_a_domain_of_ruin():
     with pytest.raises(ce.InfeasibleDomainError, match="ruined"):
         solve(ce.Simplex({1: 0}), X=[[1, 1], [0, 1]], y=None, loss=ce.PortfolioLog())
+
+
+def test_slips_are_named():
+    X = pd.DataFrame({"age": [1.0, 2, 3, 4, 5], "rare": [0.0, 0, 0, 0, 1]})
+    y = [0, 1, 1, 0, 1]
+    with pytest.raises(ce.DataError, match=r"write Logistic\(\)"):
+        ce.ERM(ce.Logistic, X, y)
+    with pytest.raises(ce.DataError, match="not the text 'balanced'"):
+        ce.ERM(ce.Logistic(), X, y, sample_weight="balanced")
+    with pytest.raises(ce.DataError, match="'region' of X is categorical"):
+        ce.ERM(ce.Logistic(), X.assign(region=pd.Categorical([3, 1, 2, 3, 1])), y)
+    with pytest.raises(ce.NoMinimizerError, match="weights of 'rare' grow"):
+        ce.ERM(ce.Logistic(), X, y, regularizer=ce.Ridge(0)).solve()

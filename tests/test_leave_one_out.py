@@ -2,6 +2,7 @@ import io
 import pickle
 import tracemalloc
 from dataclasses import replace
+from functools import partial
 
 import campaign
 import cvxpy as cp
@@ -231,3 +232,32 @@ def test_a_custom_loss_needs_few_passes_on_many_rows(data, domain, monkeypatch):
         proved = ce.ERM(ce.Poisson(), X, y, domain=DOMAINS[domain][0]).solve().leave_one_out()
         errors = np.linalg.norm(folds.points - proved.points, axis=1)
         assert (errors <= folds.error_bounds + proved.error_bounds).all()
+
+
+def with_all_dummies(rows, levels, seed=0):
+    """A number, then a column for each level of a factor whose levels grow rarer."""
+    random = np.random.default_rng(seed)
+    level = random.choice(levels, rows, p=(shares := 1 / np.arange(1, levels + 1)) / shares.sum())
+    X = np.column_stack([random.normal(size=rows), level[:, None] == np.arange(levels)])
+    return X, X @ np.append(-0.3, random.normal(size=levels) / 2) + random.logistic(size=rows) > 0
+
+
+@pytest.mark.parametrize(("rows", "levels", "ridge"), [(30_000, 5, 1e-3), (9000, 150, 1.0)])
+def test_dummies_beside_an_intercept_need_no_refits(rows, levels, ridge, monkeypatch):
+    fit = ce.ERM(
+        ce.Logistic(), *with_all_dummies(rows, levels), regularizer=ce.Ridge(ridge), intercept=True
+    ).solve()
+    monkeypatch.setattr(stages, "solve", None)
+    folds = fit.leave_one_out(slice(600 if levels > 100 else None))
+    assert_refits_agree(fit, folds, telling_rows(folds))
+
+
+def test_folds_of_many_minimisers_under_a_constraint(monkeypatch):
+    X, y = with_all_dummies(500, 4)
+    problem = partial(ce.ERM, ce.Logistic(), y=y, regularizer=ce.Ridge(0), intercept=True)
+    fit = problem(X, domain=ce.Box(lower={0: -0.2})).solve()
+    unique = problem(X[:, :-1], domain=ce.Box(lower={0: -0.2})).solve().leave_one_out()
+    monkeypatch.setattr(stages, "solve", None)
+    folds = fit.leave_one_out()
+    assert np.isinf(folds.error_bounds).all() and (folds.weights[:, 0] >= -0.2).all()
+    np.testing.assert_allclose(folds.predictions, unique.predictions, atol=1e-6)

@@ -60,6 +60,8 @@ def _index_of(data: Any) -> Any:
 
 def as_floats(data: Any, name: str) -> Array:
     """Real numbers as float64, without a copy where they already are."""
+    if isinstance(data, str):
+        raise DataError(f"{name} must hold real numbers, not the text {data!r}")
     if np.ma.isMaskedArray(data):
         data = np.ma.filled(data.astype(float), np.nan)
     try:
@@ -74,6 +76,11 @@ def as_floats(data: Any, name: str) -> Array:
 
 
 def _frame_values(frame: Any, names: Sequence[Any], name: str) -> Array:
+    for column, dtype in zip(names, frame.dtypes):
+        if getattr(dtype, "name", None) == "category":  # its levels may be numbers, but are no quantities
+            raise DataError(
+                f"column {column!r} of {name} is categorical; encode it, as with pandas.get_dummies"
+            )
     # polars would turn a date column into numbers, so its types are looked at first.
     if not any(getattr(dtype, "is_temporal", bool)() for dtype in frame.dtypes):
         try:

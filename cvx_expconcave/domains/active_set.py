@@ -31,14 +31,19 @@ class Geometry(NamedTuple):
     l1_radius: float
     l2_radius: float
     width: int
+    origin: Array = np.zeros(0)  # if given, the centre of the L1 ball and the place of the kinks
+    kinks: Array = np.zeros(0)  # if given, the objective also has Σ kinksⱼ|xⱼ − originⱼ|
+
+    def offsets(self, points: Array) -> Array:
+        return points - self.origin if len(self.origin) else points
 
 
 class Face(NamedTuple):
     """A feasible point and its working set. The kernels update it in place."""
 
     point: Array
-    fixed: Array  # entries held at a bound, or at 0 by the L1 ball
-    sign: Array  # the orthant, for the L1 ball
+    fixed: Array  # entries held at a bound, or at the origin by the L1 ball or a kink
+    sign: Array  # the orthant, for those
     active: Array  # for each row, then the L1 ball
     multipliers: Array  # for each row, the L1 ball, then the L2 ball as ½‖x‖²
 
@@ -76,10 +81,15 @@ def _copy_face(source: Face, target: Face) -> None:
 
 
 @portable(forceinline=True)
+def _entry(optional: Array, j: int) -> float:
+    return optional[j] if len(optional) else 0.0
+
+
+@portable(forceinline=True)
 def _row(geometry: Geometry, face: Face, r: int) -> tuple[Array, float]:
     if r < len(geometry.b):
         return geometry.A[r], geometry.b[r]
-    return face.sign, geometry.l1_radius
+    return face.sign, geometry.l1_radius + _dot(face.sign, geometry.origin, len(geometry.origin))
 
 
 @portable(forceinline=True)
@@ -93,12 +103,17 @@ def _slack(row: Array, limit: float, x: Array) -> tuple[float, float]:
 
 
 @portable(forceinline=True)
+def _in_orthant(geometry: Geometry, face: Face) -> bool:
+    return face.active[-1] or len(geometry.kinks) > 0
+
+
+@portable(forceinline=True)
 def _limits(geometry: Geometry, face: Face, j: int, in_orthant: bool) -> tuple[float, float]:
     lower, upper = geometry.lower[j], geometry.upper[j]
     if in_orthant and face.sign[j] > 0:
-        return max(lower, 0.0), upper
+        return max(lower, _entry(geometry.origin, j)), upper
     if in_orthant and face.sign[j] < 0:
-        return lower, min(upper, 0.0)
+        return lower, min(upper, _entry(geometry.origin, j))
     return lower, upper
 
 
@@ -250,11 +265,16 @@ def _solve_face(H: Array, g: Array, center: Array, geometry: Geometry, face: Fac
     for j in range(size):
         spare[j] = x[j] - center[j]
     _gradient(H, g, spare, x, shift, slope, noise)
+    for j in range(len(geometry.kinks)):
+        slope[j] += geometry.kinks[j] * face.sign[j]
     _descend(factor, table, basic, loose, slope, step)
     for j in range(size):
         spare[j] += step[j]
         tangent[j] = x[j] + step[j]
     _gradient(H, g, spare, tangent, shift, slope, noise)
+    for j in range(len(geometry.kinks)):  # those of held entries are left to `_release`, which knows the side
+        slope[j] += 0.0 if face.fixed[j] else geometry.kinks[j] * face.sign[j]
+        noise[j] += 8 * EPS * geometry.kinks[j]
     if geometry.l2_radius < np.inf:
         for j in range(size):
             spare[j] = tangent[j] if j < geometry.width else 0.0
@@ -294,10 +314,11 @@ def _release(H: Array, geometry: Geometry, face: Face, work: Array, barred: Arra
         gain, side = 0.0, 0.0
         if k < size and face.fixed[k]:
             price = max(face.multipliers[-2], 0.0) if k < geometry.width else 0.0
-            up = -slope[k] - (price if x[k] >= 0 else -price) if x[k] < geometry.upper[k] else 0.0
-            down = slope[k] - (price if x[k] <= 0 else -price) if x[k] > geometry.lower[k] else 0.0
+            price, offset = price + _entry(geometry.kinks, k), x[k] - _entry(geometry.origin, k)
+            up = -slope[k] - (price if offset >= 0 else -price) if x[k] < geometry.upper[k] else 0.0
+            down = slope[k] - (price if offset <= 0 else -price) if x[k] > geometry.lower[k] else 0.0
             gain = (max(up, down) - noise[k]) / np.sqrt(H[k, k] + shift[k])
-            side = np.sign(x[k]) if x[k] != 0 else (1.0 if up > down else -1.0)
+            side = np.sign(offset) if offset != 0 else (1.0 if up > down else -1.0)
         elif k >= size + geometry.equalities and face.multipliers[k - size] < 0:
             row = _row(geometry, face, k - size)[0]
             gain = -face.multipliers[k - size] * np.sqrt(_squared_length(H, row, shift))
@@ -323,15 +344,15 @@ def _hold(geometry: Geometry, face: Face, k: int, held: bool, side: float) -> No
 @portable()
 def _peg(H: Array, geometry: Geometry, face: Face, shift: Array) -> int:
     """Hold the violated constraints. Returns how many there are, or −1 if the working set is at odds."""
-    x, in_orthant = face.point, face.active[-1]
+    x, in_orthant = face.point, _in_orthant(geometry, face)
     below, above, rows_active, count = 0.0, 0.0, False, 0
     for j in range(len(x)):
-        clipped = min(max(x[j], geometry.lower[j]), geometry.upper[j])
+        clipped = min(max(x[j], geometry.lower[j]), geometry.upper[j]) - _entry(geometry.origin, j)
         if not in_orthant and j < geometry.width and clipped != 0:
             face.sign[j] = np.sign(clipped)
         lower, upper = _limits(geometry, face, j, in_orthant)
         below, above = below + max(lower - x[j], 0.0), above + max(x[j] - upper, 0.0)
-    room, depths = len(x), np.zeros(len(face.active))
+    room, depths, rough = len(x), np.zeros(len(face.active)), False
     for j in range(len(x)):
         room -= 1 if face.fixed[j] else 0
     for r in range(len(face.active)):
@@ -340,6 +361,7 @@ def _peg(H: Array, geometry: Geometry, face: Face, shift: Array) -> int:
         slack, rounding = _slack(row, limit, x)
         if face.active[r] and not abs(slack) <= 1e3 * rounding:
             return -1
+        rough |= face.active[r] and abs(slack) > 16 * rounding  # a long step's rounding: solve once more
         if not face.active[r] and slack < -rounding:
             depths[r] = -slack / np.sqrt(_squared_length(H, row, shift))
             count += 1
@@ -362,7 +384,7 @@ def _peg(H: Array, geometry: Geometry, face: Face, shift: Array) -> int:
         ):
             x[j], face.fixed[j] = min(max(x[j], lower), upper), True
             count += 1
-    return count
+    return max(count, 1) if rough else count
 
 
 @portable()
@@ -386,6 +408,8 @@ def _leap(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
             value, offset = 0.0, x - center
             for i in range(size):
                 value += offset[i] * (g[i] + _dot(H[i], offset, size) / 2) + work[0, i] * x[i] * x[i] / 2
+            for i in range(len(geometry.kinks)):
+                value += geometry.kinks[i] * abs(x[i] - _entry(geometry.origin, i))
             if not value < lowest:
                 break
             lowest = value
@@ -398,7 +422,7 @@ def _leap(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, wor
 def _walk(H: Array, g: Array, center: Array, geometry: Geometry, face: Face, work: Array) -> bool:
     """Change one constraint at a time, never leaving the polytope. Returns whether it finished."""
     x, size, step = face.point, len(g), work[1]
-    in_orthant = geometry.l1_radius < np.inf
+    in_orthant = geometry.l1_radius < np.inf or len(geometry.kinks) > 0
     barred = np.zeros(size + len(face.active), np.bool_)
     released, idle, refined = -1, 0, False
     for _ in range(100 + 10 * len(barred)):
@@ -484,7 +508,7 @@ def minimize(H: Array, g: Array, center: Array, geometry: Geometry, face: Face) 
         close = abs(change) * np.sqrt(_dot(tangent, tangent, width)) <= 1e-8 * radius
         if close and (miss <= 1e-13 or miss > last_miss / 2) and shift + change > 0:
             for j in range(len(x)):
-                lower, upper = _limits(geometry, face, j, face.active[-1])
+                lower, upper = _limits(geometry, face, j, _in_orthant(geometry, face))
                 x[j] = min(max(x[j] + change * tangent[j], lower), upper)
             return True
         shift = max(shift + change, 0.0) if np.isfinite(change) else (0.0 if length < radius else np.inf)

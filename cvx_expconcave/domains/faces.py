@@ -14,24 +14,32 @@ def face_frame(geometry: Geometry, face: Face, gradient: Array, scale: Array) ->
     x, count, size = face.point, len(geometry.b), len(face.point)
     w = x * (np.arange(size) < geometry.width)
     places = np.flatnonzero(np.append(face.active, face.multipliers[-1] > 0))
-    if not (len(places) or face.fixed.any()):  # the common case, in a tenth of the time
+    if not (len(places) or len(geometry.kinks) or face.fixed.any()):  # the common case, and far quicker
         none = np.zeros(0)
         return Frame(np.eye(size), np.zeros((size, 0)), np.zeros((0, size)), none > 0, none, none), places
-    at_zero = face.fixed & (x == 0)
-    rows = np.vstack([geometry.A, np.where(at_zero, 0.0, face.sign), w])[places]
-    limits = np.append(geometry.b, [geometry.l1_radius, (geometry.l2_radius**2 + w @ w) / 2])[places]
+    offset = geometry.offsets(x)
+    at_zero = face.fixed & (offset == 0)
+    kinks = geometry.kinks if len(geometry.kinks) else np.zeros(size)
+    signs = np.where(at_zero, 0.0, face.sign)
+    force = kinks * np.where(offset == 0, signs, np.sign(offset))
+    gradient = gradient + force
+    rows = np.vstack([geometry.A, signs, w])[places]
+    # The L1 ball's slack is taken from the offsets, so that a far centre cannot cancel it.
+    balls = [geometry.l1_radius - signs @ offset, (geometry.l2_radius**2 - w @ w) / 2]
+    slack = np.append(geometry.b - geometry.A @ x, balls)[places]
     kept, free, moves, inward = coordinates(rows, scale * ~face.fixed)
-    places, rows, limits = places[kept], rows[kept], limits[kept]
+    places, rows, slack = places[kept], rows[kept], slack[kept]
 
     at_lower, at_upper = x == geometry.lower, x == geometry.upper
     in_l1 = count in places
-    held = np.flatnonzero(face.fixed & (at_lower | at_upper | (at_zero & in_l1)))
+    held = np.flatnonzero(face.fixed & (at_lower | at_upper | (at_zero & (in_l1 | (kinks > 0)))))
     free[held] = False
-    # An entry that only the L1 ball holds at 0 may leave to either side. The downhill side is the test.
+    # An entry that only the L1 ball or a kink holds may leave to either side. Downhill is the test.
     sides = np.where(
         at_lower[held], 1.0, np.where(at_upper[held] | (gradient @ moves[:, held] > 0), -1.0, 1.0)
     )
     leaving = moves[:, held] * sides
+    force[held] += kinks[held] * sides * at_zero[held]
     if in_l1:
         l1_row = int(np.searchsorted(places, count))
         leaving += np.outer(inward[:, l1_row], at_zero[held])
@@ -42,9 +50,12 @@ def face_frame(geometry: Geometry, face: Face, gradient: Array, scale: Array) ->
         inward=np.hstack([inward, leaving]),
         normals=np.vstack([rows, -sides[:, None] * (held[:, None] == np.arange(size))]),
         equality=np.append(places < geometry.equalities, (at_lower & at_upper)[held]),
-        slack=np.append(limits - rows @ x, exact),
-        rounding=np.append(4 * EPS * (np.abs(rows) @ np.abs(x)), exact),
+        slack=np.append(slack, exact),
+        rounding=np.append(
+            4 * EPS * (np.abs(rows) @ np.abs(x) + (places == count) * np.abs(offset - x).sum()), exact
+        ),
         curvature=max(float(gradient @ inward[:, -1]), 0.0) if count + 1 in places else 0.0,
+        force=force,
     )
     return frame, places
 
@@ -53,12 +64,17 @@ def contains(geometry: Geometry, face: Face, points: Array, slack: float = 16 * 
     """Which points meet every constraint: bounds exactly, an active ball to `slack`, the rest to rounding."""
     inside: Any = ((points >= geometry.lower) & (points <= geometry.upper)).all(axis=1)
     w = points[:, : geometry.width]
+    if len(geometry.kinks):  # and have not crossed a kink
+        inside &= (geometry.offsets(points) * (face.sign * geometry.kinks) >= 0).all(axis=1)
     if len(geometry.b):
         excess = points @ geometry.A.T - geometry.b
         excess[:, : geometry.equalities] = np.abs(excess[:, : geometry.equalities])
         inside &= (excess <= 16 * EPS * (np.abs(points) @ np.abs(geometry.A.T))).all(axis=1)
     if geometry.l1_radius < np.inf:
-        inside &= np.abs(w).sum(axis=1) <= geometry.l1_radius * (1 + 16 * EPS)
+        rounding = EPS * (16 * geometry.l1_radius + 2 * np.abs(geometry.origin).sum())
+        inside &= (
+            np.abs(geometry.offsets(points)[:, : geometry.width]).sum(axis=1) <= geometry.l1_radius + rounding
+        )
     if geometry.l2_radius < np.inf:
         inside &= row_dots(w, w) <= geometry.l2_radius**2 * (
             1 + (slack if face.multipliers[-1] else 16 * EPS)

@@ -20,7 +20,7 @@ _ENTRIES_NAMED = 4
 
 def _face_at(point: Array, geometry: Geometry) -> Face:
     rows = len(geometry.b)
-    sign = np.where(point < 0, -1.0, 1.0) * (np.arange(len(point)) < geometry.width)
+    sign = np.where(geometry.offsets(point) < 0, -1.0, 1.0) * (np.arange(len(point)) < geometry.width)
     fixed = geometry.lower == geometry.upper
     return Face(point, fixed, sign, np.arange(rows + 1) < geometry.equalities, np.zeros(rows + 2))
 
@@ -30,7 +30,11 @@ def _meet_rows(geometry: Geometry, corner: Array) -> Face | None:
     A, b = geometry.A, geometry.b
     violation = A @ corner - b
     violation[geometry.equalities :] = np.maximum(violation[geometry.equalities :], 0)
-    if not violation.any():
+
+    def is_rounding(misses: Array, point: Array) -> bool:
+        return bool((np.abs(misses) <= 16 * EPS * (np.abs(A) @ np.abs(point) + np.abs(b))).all())
+
+    if not violation.any() or is_rounding(violation, corner):
         return _face_at(corner, geometry)
     lengths = np.linalg.norm(A, axis=1)
     distance = max(norm(corner), (np.abs(violation) / np.where(lengths > 0, lengths, np.inf)).max()) or 1.0
@@ -39,25 +43,26 @@ def _meet_rows(geometry: Geometry, corner: Array) -> Face | None:
         upper=np.append(geometry.upper, np.inf),
         A=np.ascontiguousarray(np.column_stack([A, -violation])),
         l2_radius=np.inf,
+        origin=np.append(geometry.origin, [0.0] * bool(geometry.origin.size)),
     )
     face = _face_at(np.append(corner, 1.0), loose)
     hessian, origin = np.diag(np.append(np.ones(len(corner)), distance**2)), np.zeros(len(corner) + 1)
     for charge in (1e3, 1e9, 1e16, 1e26):
         minimize(hessian, np.append(origin[1:], charge * distance**2), origin, loose, face)
         point = face.point[:-1]
-        if (face.point[-1] * np.abs(violation) <= 16 * EPS * (np.abs(A) @ np.abs(point) + np.abs(b))).all():
+        if is_rounding(face.point[-1] * violation, point):
             return Face(point, face.fixed[:-1], face.sign[:-1], face.active, face.multipliers * 0)
     return None
 
 
 def first_point(geometry: Geometry) -> tuple[Geometry, Face] | None:
-    """The point nearest 0, or None if there is none.
+    """The point nearest 0 (any point, if the L1 ball lies elsewhere), or None if there is none.
 
     A ball that touches the rest in that point alone has no multiplier, so it is returned as bounds.
     """
     width = geometry.width
-    corner = np.clip(0.0, geometry.lower, geometry.upper)
-    least_sum = np.abs(corner).sum()
+    corner = np.clip(geometry.origin if geometry.origin.size else 0.0, geometry.lower, geometry.upper)
+    least_sum = np.abs(geometry.offsets(corner)).sum()
     if (geometry.lower > geometry.upper).any() or least_sum > geometry.l1_radius * (1 + 8 * EPS):
         return None
     face = _meet_rows(geometry, corner)

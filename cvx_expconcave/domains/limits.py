@@ -17,6 +17,7 @@ class Limit:
     """One or more constraints of a kind under one name.
 
     Bounds are w[subject] ≥ or ≤ value. Rows are subject @ w ≤ or = value. Balls have the radius as value.
+    An L1 ball may have a centre as its subject.
     """
 
     name: str
@@ -25,6 +26,10 @@ class Limit:
     subject: Array
     labels: Sequence[Hashable] | None = None  # of the entries; None for a single constraint
     unit: Array | None = None  # a bound's coefficient as the user wrote it, which scales its price
+
+    @property
+    def is_ball(self) -> bool:
+        return self.kind in ("l1", "l2")
 
     def label(self, entry: int) -> str:
         return self.name if self.labels is None else f"{self.name}[{self.labels[entry]}]"
@@ -44,8 +49,8 @@ class Limit:
     def _in_cvxpy(self, w: Any) -> Any:
         import cvxpy as cp
 
-        if self.kind in ("l1", "l2"):
-            return cp.norm(w, int(self.kind[1])) <= self.value[0]
+        if self.is_ball:
+            return cp.norm(w - self.subject if self.subject.size else w, int(self.kind[1])) <= self.value[0]
         if self.kind == "lower":
             return w[self.subject] >= self.value
         if self.kind == "upper":
@@ -66,9 +71,9 @@ def row_limits(limits: Sequence[Limit]) -> list[Limit]:
 
 
 def assemble(limits: Sequence[Limit], width: int, size: int) -> Geometry:
-    """The intersection of limits on the first `width` of `size` entries."""
+    """The intersection of limits on the first `width` of `size` entries. L1 balls must share a centre."""
     lower, upper = np.full(size, -np.inf), np.full(size, np.inf)
-    radius = {"l1": np.inf, "l2": np.inf}
+    radius, origin = {"l1": np.inf, "l2": np.inf}, np.zeros(0)
     for limit in limits:
         if limit.kind == "lower":
             np.maximum.at(lower, limit.subject, limit.value)
@@ -76,6 +81,7 @@ def assemble(limits: Sequence[Limit], width: int, size: int) -> Geometry:
             np.minimum.at(upper, limit.subject, limit.value)
         elif limit.kind in radius:
             radius[limit.kind] = min(radius[limit.kind], float(limit.value[0]))
+            origin = np.pad(limit.subject, (0, size - width)) if limit.subject.size else origin
     rows = row_limits(limits)
     b = np.concatenate([np.zeros(0), *(limit.value for limit in rows)])
     A = np.zeros((len(b), size))
@@ -83,4 +89,4 @@ def assemble(limits: Sequence[Limit], width: int, size: int) -> Geometry:
     for limit in rows:
         A[start : (start := start + len(limit.value)), : limit.subject.shape[1]] = limit.subject
     equalities = sum(len(limit.value) for limit in rows if limit.kind == "equal")
-    return Geometry(lower, upper, A, b, equalities, radius["l1"], radius["l2"], width)
+    return Geometry(lower, upper, A, b, equalities, radius["l1"], radius["l2"], width, origin)

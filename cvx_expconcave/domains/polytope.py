@@ -18,7 +18,7 @@ from cvx_expconcave.errors import ConvergenceError
 _UNNAMED = "(added)"
 
 
-class PolytopeRegion(Region):
+class ActiveSetRegion(Region):
     """A position's state is the kernel's `Face`."""
 
     cheap = True
@@ -36,6 +36,9 @@ class PolytopeRegion(Region):
         self.start = Position(face.point, face)
         self.lower, self.upper = self.geometry.lower, self.geometry.upper
         self._has_corners = any(limit.kind != "l2" for limit in limits)
+        if self.geometry.origin.size:
+            zero = np.zeros(size)
+            self.start = ActiveSetRegion.minimize_quadratic(self, np.eye(size), zero, zero, self.start)
 
     @property
     def unconstrained(self) -> bool:
@@ -55,7 +58,10 @@ class PolytopeRegion(Region):
         if not minimize(H, g, c, self.geometry, face) or not np.isfinite(face.point).all():
             raise ConvergenceError("the quadratic subproblem did not settle on an active set")
         if self._has_corners:  # a bound that is active with a multiplier of 0 is only reached to rounding
-            face.point[:] = self.snap(face.point, hessian.diagonal() ** -0.5)
+            snapped = self.snap(face.point, hessian.diagonal() ** -0.5)
+            face.point[:] = (
+                np.where(face.fixed, face.point, snapped) if self.geometry.origin.size else snapped
+            )
         return Position(face.point, face)
 
     def slide(self, position: Position, step: Array) -> Position | None:
@@ -87,9 +93,9 @@ class PolytopeRegion(Region):
         constraints = {limit.name: limit.constraint(w[: self.width]) for limit in self.limits}
         return compile_program([w], 0, constraints)
 
-    def extended(self, count: int, A: Array, b: Array) -> "PolytopeRegion":
+    def extended(self, count: int, A: Array, b: Array) -> "ActiveSetRegion":
         added = [Limit(_UNNAMED, "at_most", b, A)] if len(b) else []
-        return PolytopeRegion([*self.limits, *added], self.width, self.size + count)
+        return type(self)([*self.limits, *added], self.width, self.size + count)
 
     def binding(self, position: Position, gradient: Array) -> dict[str, float]:
         geometry, face, x = self.geometry, position.state, position.point
@@ -100,21 +106,27 @@ class PolytopeRegion(Region):
         binding = {names[r]: float(prices[r]) for r in np.flatnonzero(tight | face.active[:rows])}
         l1_price = prices[rows]
         slope = (gradient + prices[:rows] @ geometry.A)[: self.width] + prices[-1] * w
+        kinks = l1_price + (geometry.kinks[: self.width] if len(geometry.kinks) else 0.0)
+        offset = geometry.offsets(x)[: self.width]
         bound_prices = {
-            "lower": slope + np.where(w > 0, l1_price, -l1_price),
-            "upper": -slope + np.where(w < 0, l1_price, -l1_price),
+            "lower": slope + np.where(offset > 0, kinks, -kinks),
+            "upper": -slope + np.where(offset < 0, kinks, -kinks),
         }
-        ball_prices = {"l1": l1_price, "l2": prices[-1] * norm(w)}
+        sizes = {"l1": np.abs(offset).sum() + 4 * EPS * np.abs(geometry.origin).sum(), "l2": norm(w)}
+        ball_prices = {"l1": l1_price, "l2": prices[-1] * sizes["l2"]}
         for limit in self.limits:
             if limit.kind in bound_prices:
                 left = bound_prices[limit.kind]
                 for k in np.flatnonzero(w[limit.subject] == limit.value).tolist():
-                    price = max(float(left[limit.subject[k]]), 0.0)
-                    binding[limit.label(k)] = price if limit.unit is None else price / float(limit.unit[k])
+                    unit, label = 1.0 if limit.unit is None else float(limit.unit[k]), limit.label(k)
+                    # The sides of a norm share one label.
+                    binding[label] = binding.get(label, 0.0) + max(float(left[limit.subject[k]]), 0.0) / unit
                     left[limit.subject[k]] = 0.0  # a second limit at the same place adds nothing
-            elif limit.kind in ball_prices and np.linalg.norm(w, int(limit.kind[1])) >= limit.value[0] * (
-                1 - 1e-12
-            ):
+            elif limit.kind in ball_prices and sizes[limit.kind] >= limit.value[0] * (1 - 1e-12):
                 binding[limit.name], ball_prices[limit.kind] = float(ball_prices[limit.kind]), 0.0
         binding.pop(_UNNAMED, None)
         return binding
+
+
+class PolytopeRegion(ActiveSetRegion):
+    """The plain kind, with its balls around 0 and no penalty. Other code may rely on its `geometry`."""

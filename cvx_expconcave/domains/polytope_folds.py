@@ -18,6 +18,8 @@ class PolytopeFolds:
         shifted = hessian + np.diag(self.shift * self.in_ball)
         flat_face = face._replace(multipliers=np.zeros_like(face.multipliers))
         frame, self.places = face_frame(geometry, flat_face, gradient, shifted.diagonal() ** -0.5)
+        self.kinks = geometry.kinks if len(geometry.kinks) else 0.0
+        self.force = self.kinks * face.sign
         self.to_prices = frame.inward[:, : len(self.places)]
         # In this basis the shifted Hessian is I and the ball's norm is diagonal, so any shift is O(d).
         basis = frame.along @ whitener(frame.along.T @ shifted @ frame.along)
@@ -26,13 +28,15 @@ class PolytopeFolds:
         self.outward = (face.point * self.in_ball) @ self.basis
 
     def __call__(self, gradients: Array, removed: Array) -> tuple[Array, Array]:
-        steps, shifts = self._on_face(gradients @ self.basis, removed @ self.basis)
+        steps, shifts = self._on_face(gradients @ self.basis + self.force @ self.basis, removed @ self.basis)
         points = self.face.point + steps @ self.basis.T
         prices = np.zeros((len(points), len(self.face.multipliers)))
         prices[:, -1] = shifts
         slopes = self._slopes(points, gradients, removed)
         if len(self.places):
-            prices[:, self.places] = (slopes + shifts[:, None] * points * self.in_ball) @ self.to_prices
+            prices[:, self.places] = (
+                slopes + self.force + shifts[:, None] * points * self.in_ball
+            ) @ self.to_prices
         stays = (prices[:, self.geometry.equalities :] >= 0).all(axis=1)
         normals, balanced = self._normals(points, prices, slopes)
         stays &= balanced[:, self.face.fixed].all(axis=1) & contains(self.geometry, self.face, points)
@@ -80,9 +84,10 @@ class PolytopeFolds:
         normals = prices[:, :-2] @ geometry.A + prices[:, -1:] * points * self.in_ball
         least: Array | float = 0.0
         most: Array | float = 0.0
-        if geometry.l1_radius < np.inf:
-            price = prices[:, -2:-1] * self.in_ball
-            least, most = np.where(points > 0, price, -price), np.where(points < 0, -price, price)
+        if geometry.l1_radius < np.inf or len(geometry.kinks):
+            price = prices[:, -2:-1] * self.in_ball + self.kinks
+            offsets = geometry.offsets(points)
+            least, most = np.where(offsets > 0, price, -price), np.where(offsets < 0, -price, price)
         wanted = -slopes - normals
         least = np.where(points == geometry.lower, -np.inf, least)
         allowed = np.clip(wanted, least, np.where(points == geometry.upper, np.inf, most))

@@ -7,6 +7,7 @@ import numpy as np
 from cvx_expconcave.arrays import EPS, Array, norm, row_norms
 from cvx_expconcave.data.exact_sums import exact_total, transposed_product
 from cvx_expconcave.domains.region import Frame, Position, Region
+from cvx_expconcave.engines.hessians import model_hessian
 from cvx_expconcave.engines.line_search import Iterate
 from cvx_expconcave.engines.metric import Metric, whiten, whiten_from_rows
 from cvx_expconcave.engines.solution import Local, Solution, acceptable
@@ -51,7 +52,11 @@ def certify(
     if certificate and not certificate.strain <= 1:
         certificate = certificate._replace(gap=np.inf, error_bound=np.inf)
     other = None
-    if frame.response is not None and frame.feasible and diagonal.min() > 1e-290:
+    if (
+        frame.response is not None
+        and frame.feasible
+        and (diagonal[objective.rows.column_norms > 0] > 1e-290).all()
+    ):
         other = _from_response(objective, region, position, evaluation, curvature)
     if other is None or not acceptable(point, other.error_bound, other.gap, 0.0):
         return certificate
@@ -62,7 +67,7 @@ def _from_response(
     objective: Objective, region: Region, position: Position, evaluation: Evaluation, curvature: Curvature
 ) -> Certificate | None:
     """Where only active cones make the minimiser well determined, use the subproblem's sensitivity."""
-    H, point = curvature.matrix, position.point
+    H, point = model_hessian(objective, curvature), position.point
     target = region.minimize_quadratic(H, evaluation.gradient, point, position)
     step = target.point - point
     frame = region.frame(target, evaluation.gradient + H @ step, H.diagonal() ** -0.5)
@@ -76,6 +81,8 @@ def _from_response(
         + 8 * EPS * (np.abs(force) + np.abs(frame.force))
     )
     spread = np.sqrt(np.abs(matrix.diagonal()))
+    if (H.diagonal() - curvature.matrix.diagonal()) @ spread**2 > 0.01:
+        return None  # the curvature lent to a column of zeros is what holds its weight
     length = np.sqrt(abs(residual @ matrix @ residual)) + noise @ spread + np.sqrt(abs(step @ H @ step))
     length += objective.prediction_noise(curvature, point)
     errors, drift = length * spread / _SHARE + np.abs(step), frame.drift + 4 * EPS * norm(point)
@@ -127,7 +134,7 @@ def _certify(
         basis = metric.basis
         residual = norm(gradient @ basis) + norm(noise @ np.abs(basis)) + metric.noise * bool(basis.size)
         direct = frame.inward[:, held]
-        pulled = H @ direct
+        pulled = _product(H, direct)
         inward = direct - basis @ (basis.T @ pulled)  # the cheapest way to open each slack
         if step is None:
             step = -basis @ (gradient @ basis) - inward @ frame.slack
@@ -173,6 +180,15 @@ def _certify(
         feasible=frame.feasible and bool((violation <= 64 * frame.rounding).all()),
         step=step,
     )
+
+
+def _product(H: Array, directions: Array) -> Array:
+    """H @ directions. Those that leave a bound have few entries, which pays where there are many."""
+    if directions.size < 100_000 or np.count_nonzero(directions) > directions.size / 20:
+        return H @ directions
+    from scipy import sparse
+
+    return (sparse.csr_array(directions.T) @ H).T
 
 
 def _balance(frame: Frame, evaluation: Evaluation, careful: bool) -> tuple[Array, Array, Array]:

@@ -49,6 +49,7 @@ def minimize(objective: Objective, region: Region, solver: str) -> Solution:
     raise failure
 
 
+@np.errstate(all="ignore")
 def _finite_at(objective: Objective, point: Array) -> bool:
     values = objective.loss.value
     return objective.rows.reduce(lambda block: bool(np.isfinite(values(block.X @ point, block.y)).all()), min)

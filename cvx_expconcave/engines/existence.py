@@ -8,6 +8,7 @@ import numpy as np
 from cvx_expconcave.arrays import Array, row_norms
 from cvx_expconcave.conic.kkt import Kkt
 from cvx_expconcave.conic.program import ConeProgram
+from cvx_expconcave.data.labels import quoted
 from cvx_expconcave.data.rows import Block, dense
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.errors import NoMinimizerError
@@ -16,6 +17,7 @@ from cvx_expconcave.regularizers import Ridge
 
 _LEVEL = 1e-9  # a row whose cosine with the direction is smaller than this does not move
 _ROUNDS = 60
+_COLUMNS_NAMED = 5
 
 
 def require_minimizer(objective: Objective, region: Region) -> None:
@@ -23,9 +25,15 @@ def require_minimizer(objective: Objective, region: Region) -> None:
     loss, regularizer = objective.loss, objective.regularizer
     require_finite_intercept(objective)
     unpenalised = isinstance(regularizer, Ridge) and not regularizer.strength
-    if loss.escape_reason and unpenalised and _escape(objective, region) is not None:
+    if loss.escape_reason and unpenalised and (direction := _escape(objective, region)) is not None:
+        effects = np.abs(direction * objective.rows.column_norms)[: region.width]
+        names = [
+            quoted(objective.columns.names[j])
+            for j in np.flatnonzero(effects > 1e-6 * effects.max()).tolist()
+        ]
+        which = f" of {', '.join(names)}" if 0 < len(names) <= min(_COLUMNS_NAMED, region.width - 1) else ""
         raise NoMinimizerError(
-            f"{loss.escape_reason}, so the loss falls without end as the weights grow; "
+            f"{loss.escape_reason}, so the loss falls without end as the weights{which} grow; "
             "use a positive Ridge or a bounded domain"
         )
 

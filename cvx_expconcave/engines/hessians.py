@@ -17,7 +17,8 @@ def model_hessian(objective: Objective, curvature: Curvature) -> Array:
     H = curvature.matrix
     if not H.diagonal().min() > 1e-290:
         norms = objective.rows.column_norms
-        H = H + np.diag((H.diagonal() <= 1e-290) * np.where(norms > 0, 1e-10 * norms**2, 1.0))
+        faintest = norms[norms > 0].min() if norms.any() else 1.0  # stands in for a column of zeros
+        H = H + np.diag((H.diagonal() <= 1e-290) * 1e-10 * np.maximum(norms, faintest) ** 2)
     return H
 
 

@@ -20,6 +20,7 @@ class Metric(NamedTuple):
     room: float  # the least room of a row, as in `Evaluation`
     noise: float  # bounds the effect on basisᵀ∇F of rounding in the rows' predictions and slopes
     row_gain: float = np.inf  # bounds the move of the minimiser when such an effect has length 1
+    rows_see_flat: bool = False  # whether some row of no curvature moves along `flat`
 
 
 def whiten(
@@ -55,9 +56,8 @@ def whiten_from_rows(
     `curvature` must be at the point of interest, and hold `extra_ridge` on the weights' diagonal.
     """
     H, point, rows, loss = curvature.matrix, curvature.anchor, objective.rows, objective.loss
-    diagonal = np.where(
-        H.diagonal() > 0, H.diagonal(), np.where(rows.column_norms > 0, rows.column_norms**2, 1.0)
-    )
+    norms = np.where(rows.column_norms > 0, rows.column_norms, 1.0)
+    diagonal = np.where(H.diagonal() > 0, H.diagonal(), norms**2)
     directions = directions / np.sqrt(diagonal @ directions**2)
     values, vectors = np.linalg.eigh(directions.T @ H @ directions)
     rough = directions @ vectors / np.sqrt(np.maximum(values, _GRAM_RESOLUTION))
@@ -88,10 +88,11 @@ def whiten_from_rows(
     with np.errstate(all="ignore"):
         worst, sums = rows.reduce(measure, combine)
     # A loss that falls for ever looks flat far out, so for those the rows themselves must not move.
-    if loss.escape_reason and (np.sqrt(sums[3:]) > 1e-12 * (rows.column_norms @ np.abs(flat))).any():
+    moving = bool((np.sqrt(sums[3:]) > 1e-12 * (norms @ np.abs(flat))).any())
+    if loss.escape_reason and moving:
         return None
     error = 8 * EPS * norm(np.sqrt(diagonal) @ np.abs(basis))
     error += curvature.precision * float((1 / values[seen]).sum())
     noise = objective.prediction_noise(curvature, point) + 8 * EPS * np.sqrt(sums[0])
     gain = np.sqrt(sums[2]) + np.sqrt(sums[1] / (sums[0] or 1.0))
-    return Metric(basis, flat, error, worst[0], -worst[1], noise, gain) if error < 0.1 else None
+    return Metric(basis, flat, error, worst[0], -worst[1], noise, gain, moving) if error < 0.1 else None

@@ -77,7 +77,7 @@ def _approach(
     if solve_sample:
         first = visit(sample, warm)
         rough, face = _descend(sample, sample, region, first, warm, 6, 0.3)
-        found = Iterate(rough.point, objective.evaluate(rough.point), 0.0, None)
+        found = Iterate(rough.point, objective.evaluate(rough.point), rough.penalty, None)
         if found.finite and found.value < first.value:  # else the sample was overfitted
             here, warm = found, face
     return _descend(objective, sample, region, here or visit(objective, warm), warm, 5, 0.25)

@@ -1,7 +1,7 @@
 """The remainder from the rows' third moments, with no pass over them, and bounds on what that misses."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -51,7 +51,8 @@ class Expansion:
         return Remainder(vector, error * lengths, share, excess, share + excess)
 
 
-class Proved(NamedTuple):
+@dataclass(frozen=True)
+class Proved:
     """The doubts of a built-in loss, on rows of at least some range."""
 
     loss: ExpandableLoss
@@ -62,7 +63,8 @@ class Proved(NamedTuple):
         return error, self.loss.curvature_drift(padded / self.least_range), np.zeros(len(lengths))
 
 
-class Probed(NamedTuple):
+@dataclass(frozen=True)
+class Probed:
     """The doubts of any smooth loss: for each radius, the norms of the Gram matrices of `probe`."""
 
     radii: Array

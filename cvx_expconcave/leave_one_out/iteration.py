@@ -76,6 +76,11 @@ def _step(
         + steps
         - removed * row_dots(removed, steps)[:, None]
     )
+    if not model.unique:  # along a flat direction the constraints must exert no force
+        rounding = (np.abs(normals) + np.abs(model.gradient) + np.abs(change @ model.cobasis.T)) @ np.abs(
+            model.flat
+        )
+        left[(np.abs(normals @ model.flat) > 1e-12 * rounding).any(axis=1)] = np.inf
     return points, steps, row_norms(left)
 
 
@@ -92,12 +97,19 @@ def _bounds(
     """Each fold's distance from its minimiser, in the model's norm and in the Euclidean one."""
     kept = np.maximum(own.kept, 0)
     residual = residual + model.noise + model.skew * (lengths + np.abs(own.slope) * own.length)
-    floor = kept if missed is None else (1 - missed.share) * kept - missed.excess
-    distance = np.where(floor > 2 * model.skew, residual / (floor - model.skew), np.inf)
+    floor = kept
+    if missed is not None:
+        floor = np.maximum((1 - missed.share) * kept - missed.excess, kept - missed.change)
+    floor = np.where(floor > 2 * model.skew, floor - model.skew, 0.0)
     stretch: Array | float = model.stretch
     if model.modulus:  # near leverage 1 the ridge bounds the weakest direction better
         stretch = np.minimum(stretch, np.sqrt(kept / model.modulus))
-    return distance, distance * stretch + model.drift
+    if missed is None:
+        return residual / floor, residual / floor * stretch + model.drift
+    # The remainder's error is a force of the rows, and so is the answer of their curvature to it.
+    by_rows = (1 + np.sqrt(1 - kept) + missed.share) * model.row_stretch + missed.excess * model.stretch
+    error = residual * stretch + missed.error * np.minimum(stretch, by_rows)
+    return (residual + missed.error) / floor, error / floor + model.drift
 
 
 def settle(model: LocalModel, block: Block, oracle: Oracle | None, start: Array | None = None) -> Folds:
@@ -128,7 +140,7 @@ def closed_form(model: LocalModel, block: Block) -> tuple[Array, Array, Array]:
 def _iterate(model: LocalModel, own: Removal, oracle: Oracle, steps: Array) -> Folds:
     folds = Folds(np.empty((len(steps), len(model.center))), np.full(len(steps), np.nan))
     open_, lengths = np.arange(len(steps)), row_norms(steps)
-    moved, margin = lengths, 2 * model.tolerance / (model.stretch or 1.0)
+    moved, margin = lengths, 2 * model.tolerance / (model.row_stretch or 1.0)
     for _ in range(_ITERATIONS):
         pads = np.minimum(lengths / 8, moved) + margin
         missed = oracle(own.rows, steps, pads)
@@ -140,11 +152,11 @@ def _iterate(model: LocalModel, own: Removal, oracle: Oracle, steps: Array) -> F
             row_norms(next_steps),
         )
         # The remainder was taken before the last step, and differs after it by at most change · moved.
-        distance, bounds = _bounds(model, own, lengths, left + missed.error + missed.change * moved, missed)
+        distance, bounds = _bounds(model, own, lengths, left + missed.change * moved, missed)
         settled = (bounds <= model.tolerance) & (moved + distance <= pads)
         folds.points[open_] = _points(model, points, steps)
         folds.error_bounds[open_[settled]] = bounds[settled]
-        floor = _bounds(model, own, lengths, missed.error, missed)[1]
+        floor = _bounds(model, own, lengths, 0.0, missed)[1]
         hopeful = (floor < model.tolerance) | ((moved > 30 * missed.error) & (moved > pads / 4))
         going = np.flatnonzero(~settled & hopeful & (moved < 0.7 * before))
         if not len(going):

@@ -12,6 +12,7 @@ from cvx_expconcave.engines.hessians import model_hessian
 from cvx_expconcave.engines.metric import whiten, whiten_from_rows
 from cvx_expconcave.engines.solution import NEGLIGIBLE, Solution
 from cvx_expconcave.losses import Loss
+from cvx_expconcave.losses.base import ExpandableLoss
 from cvx_expconcave.objective import Objective
 
 TOLERANCE = 1e-7  # a fold is settled once its error bound is this fraction of ‖w‖
@@ -38,13 +39,22 @@ class LocalModel:
     noise: float  # the rounding in the whitened gradient
     skew: float  # and in the identity that stands for the Hessian
     stretch: float  # the norm of the basis
+    row_stretch: float  # and its norm on the forces that rows exert, or else the same again
+    flat: Array  # the directions that no fold's objective sees
     modulus: float  # a floor under every fold's curvature
     drift: float  # the error that rounding in the constraints may cause
     tolerance: float
-    unique: bool
+
+    @property
+    def unique(self) -> bool:
+        return not self.flat.size
 
     def whiten(self, block: Block) -> Whitened:
         return Whitened(block, dense(block.X @ self.basis), block.X @ self.center)
+
+
+def _norm(matrix: Array) -> float:
+    return float(np.sqrt(np.linalg.eigvalsh(matrix.T @ matrix).max(initial=0.0)))
 
 
 def local_model(objective: Objective, region: Region, solution: Solution) -> LocalModel | None:
@@ -61,8 +71,17 @@ def local_model(objective: Objective, region: Region, solution: Solution) -> Loc
     metric = None if local.careful else whiten(objective, curvature, center, moves[:, free])
     if metric is None or metric.error > 1e-8:
         metric = whiten_from_rows(objective, curvature, moves[:, free])
-    if metric is None or (metric.flat.size and not region.unconstrained):
+    if metric is None or metric.rows_see_flat:
         return None
+    if metric.flat.size and not region.unconstrained:
+        if solution.error_bound < np.inf or not region.cheap:  # it takes the face to show uniqueness
+            return None
+        # Hold the flat directions still. A fold that would rather move along one is left open.
+        held = np.linalg.qr(metric.flat * np.sqrt(H.diagonal())[:, None])[0] * np.sqrt(H.diagonal())[:, None]
+        H = H + held @ held.T
+        metric = metric._replace(
+            basis=metric.basis - metric.flat @ np.linalg.solve(held.T @ metric.flat, held.T @ metric.basis)
+        )
     try:
         solver = (
             None if region.unconstrained else region.fold_solver(H, local.evaluation.gradient, local.position)
@@ -70,7 +89,19 @@ def local_model(objective: Objective, region: Region, solution: Solution) -> Loc
     except np.linalg.LinAlgError:
         return None
     basis = metric.basis
-    stretch = float(np.sqrt(np.linalg.eigvalsh(basis.T @ basis).max(initial=0.0)))
+    stretch = _norm(basis)
+    row_stretch = stretch
+    if (
+        solver is None
+        and isinstance(objective.loss, ExpandableLoss)
+        and objective.ridge.max() * stretch**2 > 0.01
+    ):
+        # Only the ridge holds some directions, as with all of a factor's dummies, and no row pushes that way.
+        shares, rotation = np.linalg.eigh(basis.T * objective.ridge @ basis)
+        basis = basis @ rotation
+        row_stretch = min(
+            stretch, _norm(basis * np.sqrt(np.maximum(1 - shares, 0) + 2 * metric.error + 1e-12))
+        )
     evaluation = local.evaluation
     noise = metric.noise + norm(
         (evaluation.gradient_noise + 2 * EPS * np.abs(evaluation.gradient)) @ np.abs(basis)
@@ -89,8 +120,9 @@ def local_model(objective: Objective, region: Region, solution: Solution) -> Loc
         noise=noise,
         skew=skew,
         stretch=stretch,
+        row_stretch=row_stretch,
+        flat=metric.flat,
         modulus=float(objective.ridge.min()),
         drift=drift,
         tolerance=max(TOLERANCE * norm(center), attainable, min(8 * stretch * noise + 2 * drift, NEGLIGIBLE)),
-        unique=not metric.flat.size,
     )

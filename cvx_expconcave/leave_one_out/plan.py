@@ -146,7 +146,7 @@ def _split(model: LocalModel, loss: ExpandableLoss, rows: Rows, lengths: Array) 
     def cost(count: int) -> float:
         with np.errstate(all="ignore"):
             t = 1.125 * lengths / reach[count]
-            settles = 2 * loss.taylor_error(t) * lengths * model.stretch < model.tolerance
+            settles = 2 * loss.taylor_error(t) * lengths * model.row_stretch < model.tolerance
             passes = np.where(settles, 0, np.where(loss.stable_change & (t < 0.5), 1, 2 * _EXACT_COST))
         return _EXACT_COST * count + rows.count * float(passes.mean())
 

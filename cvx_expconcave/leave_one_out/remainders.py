@@ -95,11 +95,9 @@ def exact_rows(loss: Loss, rows: Whitened) -> Oracle:
             moved, reach = z + moves, pads[:, None] * lengths
             least, most = loss.curvature_range(moved - reach, moved + reach, y)
             change = np.maximum(curvature - least, most - curvature)
-            trace = change @ leverage
             excess = np.maximum(change - _SHARE * curvature, 0) @ leverage
-            relative = trace > _SHARE + excess
-            share, excess = _SHARE * relative, np.where(relative, excess, trace)
-            return Remainder(vector, np.full(len(moves), rounding), share, excess, share + excess)
+            errors, share = np.full(len(moves), rounding), np.full(len(moves), _SHARE)
+            return Remainder(vector, errors, share, excess, change @ leverage)
 
         return evaluate
 

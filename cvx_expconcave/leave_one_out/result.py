@@ -136,7 +136,7 @@ class LeaveOneOut(Result):
         )
 
 
-class _Deferred(LeaveOneOut):
+class DeferredLeaveOneOut(LeaveOneOut):
     """Forms its points when they are first read. Tuning and risk estimates never read them."""
 
     _form_points: Callable[[], Array]
@@ -182,7 +182,7 @@ def from_predictions(
     tail = held_out, losses, stability, error_bounds, own.weight
     if not callable(points):
         return LeaveOneOut(*head, points, *tail)
-    result = _Deferred(*head, np.empty(0), *tail)
+    result = DeferredLeaveOneOut(*head, np.empty(0), *tail)
     del vars(result)["points"]
     vars(result)["_form_points"] = points
     return result

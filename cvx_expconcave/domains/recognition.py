@@ -1,0 +1,175 @@
+"""Find the built-in shapes in what a user wrote in cvxpy, since those run far faster than a cone program."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from scipy import sparse
+
+from cvx_expconcave.arrays import Array
+from cvx_expconcave.conic.program import Labelled, compile_program
+from cvx_expconcave.domains.limits import Limit
+
+
+def as_limits(w: Any, constraints: Mapping[str, Labelled]) -> list[Limit] | None:
+    """None unless each constraint is affine, or a norm of w − c below a constant."""
+    norms = {name: _norm_limits(name, item, w) for name, item in constraints.items()}
+    rest = {name: constraints[name] for name, limits in norms.items() if limits is None}
+    if not all(_is_affine(item.constraint, w) for item in rest.values()):
+        return None
+    return [limit for limits in norms.values() for limit in limits or ()] + _affine_limits(w, rest)
+
+
+def _norm_limits(name: str, item: Labelled, w: Any) -> list[Limit] | None:
+    if not isinstance(item.constraint, cp.constraints.Inequality):
+        return None
+    size, radius = item.constraint.args
+    boxed, ball = isinstance(size, cp.abs | cp.norm_inf), isinstance(size, cp.norm1) or _is_euclidean(size)
+    if not ((boxed or ball) and isinstance(radius, cp.Constant) and item.constraint.size == size.size):
+        return None
+    center, radii = _center(size.args[0], w), np.ravel(radius.value)
+    if center is None or not (radii >= 0).all():
+        return None
+    if _is_euclidean(size):
+        return None if center.any() else [Limit(name, "l2", radii, np.zeros(0))]
+    if ball:
+        return [Limit(name, "l1", radii, center if center.any() else np.zeros(0))]
+    lower = Limit(name, "lower", center - radii, np.arange(w.size), item.labels)
+    return [lower, replace(lower, kind="upper", value=center + radii)]
+
+
+def _center(offset: Any, w: Any) -> Array | None:
+    """c, if the expression is w or w − c."""
+    if offset is w:
+        return np.zeros(w.size)
+    if not isinstance(offset, AddExpression) or offset.shape != w.shape:
+        return None
+    others = [term for term in offset.args if term is not w]
+    if len(others) != len(offset.args) - 1 or any(term.variables() or term.parameters() for term in others):
+        return None
+    center = np.zeros(w.size) - sum(term.value for term in others)
+    return center if np.isfinite(center).all() else None
+
+
+def _is_euclidean(expression: Any) -> bool:
+    return isinstance(expression, cp.atoms.Pnorm) and expression.p == 2
+
+
+def _is_affine(constraint: Any, w: Any) -> bool:
+    linear = isinstance(constraint, cp.constraints.Equality | cp.constraints.Inequality)
+    return linear and constraint.expr.is_affine() and all(v is w for v in constraint.variables())
+
+
+def _affine_limits(w: Any, constraints: Mapping[str, Labelled]) -> list[Limit]:
+    """Affine constraints as rows or, where a row has a single entry, as bounds, which are met exactly."""
+    if not constraints:
+        return []
+    program = compile_program([w], 0, constraints)
+    A, limits = program.A.toarray()[:, : program.size], []
+    for name, columns in program.entries.items():
+        relax = program.relax[:, columns].tocoo()
+        rows, b = A[relax.row] / relax.data[:, None], program.b[relax.row] / relax.data
+        labels = program.labels[name]
+        names = None if labels is None else [labels[k] for k in relax.col]
+        equal = bool((relax.row < program.cones.zero).any())
+        general = Limit(name, "equal" if equal else "at_most", b, rows, names)
+        single = np.count_nonzero(rows, axis=1) == 1
+        entry, unit = np.argmax(rows != 0, axis=1), np.where(single, rows.sum(axis=1), 1.0)
+        bound = Limit(name, "upper", b / unit + 0.0, entry, names, np.abs(unit))
+        for limit, chosen in (
+            (general, ~single),
+            (bound, single & (equal | (unit > 0))),
+            (replace(bound, kind="lower"), single & (equal | (unit < 0))),
+        ):
+            if chosen.any():
+                limits.append(limit.select(np.flatnonzero(chosen)))
+    return limits
+
+
+class ElasticNet(NamedTuple):
+    """Σ kinksⱼ|wⱼ − centerⱼ| + ½ Σ curvaturesⱼ wⱼ²."""
+
+    kinks: Array
+    center: Array
+    curvatures: Array
+
+
+class _Unrecognised(Exception):
+    pass
+
+
+def as_elastic_net(w: Any, penalty: Any) -> ElasticNet | None:
+    """None unless the penalty adds up absolute values and squares of single weights.
+
+    Each such term is replaced by a variable, and the gradient of what remains gives its coefficient.
+    """
+    terms: list[tuple[Any, int, Any]] = []
+
+    def flattened(expression: Any) -> Any:
+        if expression.is_constant():
+            return expression
+        if isinstance(expression, AffAtom):
+            return expression.copy([flattened(argument) for argument in expression.args])
+        stand_in = cp.Variable(expression.shape, value=np.zeros(expression.shape))
+        terms.append((stand_in, *_power_of(expression)))
+        return stand_in
+
+    centers: list[Array] = []
+    w.value, found = np.zeros(w.size), np.zeros((2, w.size))
+    try:
+        flat = flattened(penalty)
+        slopes = _gradients(flat)
+        for stand_in, power, inner in terms:
+            center = _center(inner, w) if power == 1 else None
+            inner = inner if center is None else w
+            centers += [np.zeros(w.size) if center is None else center] * (power == 1)
+            factors = _gradients(inner).get(w, sparse.csc_array((w.size, inner.size)))
+            if np.diff(factors.indptr).max() > 1:
+                raise _Unrecognised
+            coefficients = np.broadcast_to(slopes[stand_in].toarray().ravel(), inner.size)
+            found[power - 1] += power * (abs(factors).power(power) @ coefficients)
+    except _Unrecognised:
+        return None
+    center = shared(centers, w.size)
+    usable = ((found >= 0) & (found < np.inf)).all()
+    return ElasticNet(found[0], center, found[1]) if usable and center is not None else None
+
+
+def shared(centers: Sequence[Array], width: int) -> Array | None:
+    """The one centre that all have, where an empty one is 0."""
+    first, *others = [center if center.size else np.zeros(width) for center in centers] or [np.zeros(width)]
+    return first if all(np.array_equal(first, other) for other in others) else None
+
+
+def _power_of(term: Any) -> tuple[int, Any]:
+    """p and x, for a term that is |x|ᵖ entry by entry, or the sum of that."""
+    inner = term.args[0] if term.args else None
+    whole = term.size == 1
+    if isinstance(term, cp.abs) or (whole and isinstance(term, cp.norm1)):
+        return 1, inner
+    if (
+        whole
+        and isinstance(term, cp.quad_over_lin)
+        and term.args[1].is_constant()
+        and term.args[1].value == 1
+    ):
+        return 2, inner
+    if inner is not None and type(term) is type(cp.square(inner)) and term.p.value == 2:
+        return 2, inner.args[0] if whole and _is_euclidean(inner) else inner
+    raise _Unrecognised
+
+
+def _gradients(linear: Any) -> dict[Any, Any]:
+    """For each variable, a matrix with a column for each entry of the expression. The variables are at 0."""
+    if not linear.is_affine() or linear.value is None or np.any(linear.value):
+        raise _Unrecognised
+    return {
+        variable: sparse.csc_array(
+            matrix if sparse.issparse(matrix) else np.reshape(matrix, (variable.size, -1))
+        )
+        for variable, matrix in linear.grad.items()
+    }
