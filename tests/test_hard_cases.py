@@ -115,46 +115,16 @@ def test_a_start_is_found_where_the_obvious_ones_are_ruined():
 
 
 # Each of these seeds once showed a fault of a new kind.
+# fmt: off
 FINDS = [
-    "35",
-    "120",
-    "188",
-    "210",
-    "215",
-    "240",
-    "375",
-    "417",
-    "445",
-    "470",
-    "627",
-    "658",
-    "885",
-    "1437",
-    "1921",
-    "2395",
-    "3476",
-    "3648",
-    "3931",
-    "4463",
-    "5689",
-    "400440",
-    "402680",
-    "404018",
-    "404290",
-    "406600",
-    "409510",
-    "409585",
-    "410047",
-    "410370",
-    "418960",
-    "511310",
-    "511330",
-    "513755",
-    "602843",
+    35, 120, 188, 210, 215, 240, 375, 417, 445, 470, 627, 658, 885, 1437, 1921, 2395, 3476, 3648, 3931,
+    4463, 5689, 400440, 402680, 404018, 404290, 406600, 409510, 409585, 410047, 410370, 418960, 511310,
+    511330, 513755, 602843,
 ]
+# fmt: on
 
 
-@pytest.mark.parametrize("seed", [int(seed) for seed in FINDS])
+@pytest.mark.parametrize("seed", FINDS)
 def test_campaign_finds(seed):
     assert all(outcome.startswith("solved") for outcome in campaign.trial(seed))
 

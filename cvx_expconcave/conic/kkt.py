@@ -16,7 +16,7 @@ from cvx_expconcave.conic.program import ConeProgram
 from cvx_expconcave.conic.scaling import equilibrate
 from cvx_expconcave.conic.solvers import SOLVERS
 
-_DENSE_UP_TO = 500
+_DENSE_UP_TO = 350
 _FAINT = 1e-11
 _FAR = 1e3
 _SETTLED = 256 * EPS
@@ -155,17 +155,18 @@ class Kkt:
 
         rows = len(self.b)
         at_row, at_column, entries = map(np.concatenate, zip(*self.cones.jacobian(state[self.count :])))
+        count = self.count
         if self.dense:
-            D = np.zeros((rows, rows))
+            J = np.zeros((count + rows, count + rows))
+            D = J[count:, count:]
             D[at_row, at_column] = entries
-            eye = np.eye
-        else:
-            D, eye = sparse.csr_array((entries, (at_row, at_column)), (rows, rows)), sparse.eye_array
-        active = eye(rows) - D
-        blocks = [[self.P + damping * eye(self.count), -self.A.T @ active], [self.A, D + damping * active]]
-        if self.dense:
-            J = np.block(blocks)
+            J[:count, :count], J[:count, count:], J[count:, :count] = self.P, self.A.T @ D - self.A.T, self.A
+            D *= 1 - damping
+            J.flat[:: len(J) + 1] += damping
             return lambda r, transposed=False: np.linalg.solve(J.T if transposed else J, r.T).T
+        D, eye = sparse.csr_array((entries, (at_row, at_column)), (rows, rows)), sparse.eye_array
+        active = eye(rows) - D
+        blocks = [[self.P + damping * eye(count), -self.A.T @ active], [self.A, D + damping * active]]
         return _SparseInverse(sparse.block_array(blocks, format="csc"))
 
     def balanced(self, state: Array) -> tuple["Kkt", Array]:

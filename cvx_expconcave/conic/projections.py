@@ -5,6 +5,8 @@ import numpy as np
 from cvx_expconcave.arrays import Array, row_dots, row_norms
 from cvx_expconcave.kernels import compiled
 
+Bracket = tuple[float, float, float, float]
+
 
 def second_order(points: Array) -> Array:
     height, radius = points[:, 0], row_norms(points[:, 1:])
@@ -95,16 +97,75 @@ def power_derivative(points: Array, exponents: Array) -> Array:
 
 
 @compiled(reorder_sums=False)
-def _past_ray(ratio: float, r: float, s: float, t: float) -> bool:
-    """Whether (r, s, t) projects onto a boundary ray (ρ, 1, e^ρ) with ρ below `ratio`."""
+def _narrowed(bracket: Bracket, point: float, value: float) -> tuple[Bracket, float]:
+    """Chandrupatla's method: the bracket after a new value inside it, and the share of it to try next.
+
+    A bracket is its newest end, that end's value, the other end and its value.
+    """
+    newest, at_newest, other, at_other = bracket
+    if (value > 0) == (at_newest > 0):
+        dropped, at_dropped = newest, at_newest
+    else:
+        dropped, at_dropped, other, at_other = other, at_other, newest, at_newest
+    place, height = (point - other) / (dropped - other), (value - at_other) / (at_dropped - at_other)
+    share = 0.5
+    if height * height < place and (1 - height) ** 2 < 1 - place:  # the inverse parabola is monotone
+        far = (
+            (dropped - point)
+            / (other - point)
+            * at_other
+            / (at_dropped - at_other)
+            * value
+            / (at_dropped - value)
+        )
+        share = far + value / (at_other - value) * at_dropped / (at_other - at_dropped)
+    return (point, value, other, at_other), share
+
+
+@compiled(reorder_sums=False)
+def _trial(bracket: Bracket, share: float, resolution: float) -> float:
+    """The point at that share, kept off the ends. NaN once the bracket is too short to split."""
+    least = resolution / abs(bracket[2] - bracket[0])
+    if not least < 0.5:
+        return np.nan
+    return bracket[0] + min(max(share, least), 1 - least) * (bracket[2] - bracket[0])
+
+
+@compiled(reorder_sums=False)
+def _past_ray(ratio: float, r: float, s: float, t: float) -> float:
+    """Positive if (r, s, t) projects onto a boundary ray (ρ, 1, e^ρ) with ρ below `ratio`."""
     decay = np.exp(-abs(ratio))
     up, down = (1.0, decay * decay) if ratio > 0 else (decay * decay, 1.0)
-    return ((ratio - 1) * r + s) * up - (r - ratio * s) * down > (ratio * (ratio - 1) + 1) * t * decay
+    return ((ratio - 1) * r + s) * up - (r - ratio * s) * down - (ratio * (ratio - 1) + 1) * t * decay
+
+
+@compiled(reorder_sums=False)
+def _ray(r: float, s: float, t: float) -> float:
+    low = min(max(1 - s / r, -1e30), 1e30) if r > 0 else -1e30
+    high = min(max(r / s, -1e30), 1e30) if s > 0 else 1e30
+    # The ends may be far apart, so feel outwards from the middle first.
+    ratio, stride, at_low, at_high = min(max(0.0, low), high), 1.0, -np.inf, np.inf
+    for _ in range(60):
+        value = _past_ray(ratio, r, s, t)
+        if value > 0:
+            high, at_high, ratio = ratio, value, ratio - stride
+        else:
+            low, at_low, ratio = ratio, value, ratio + stride
+        stride *= 4
+        if not low < ratio < high:
+            break
+    bracket, share = (low, at_low, high, at_high), 0.5
+    for _ in range(250):
+        ratio = _trial(bracket, share, 2.3e-16 * max(abs(bracket[0]), abs(bracket[2]), 1.0))
+        if np.isnan(ratio):
+            break
+        bracket, share = _narrowed(bracket, ratio, _past_ray(ratio, r, s, t))
+    return bracket[0] if abs(bracket[1]) <= abs(bracket[3]) else bracket[2]
 
 
 @compiled(reorder_sums=False)
 def exponential(points: Array) -> Array:
-    """Project onto the closure of {s·exp(r/s) ≤ t, s > 0}, by bisection over its boundary rays."""
+    """Project onto the closure of {s·exp(r/s) ≤ t, s > 0}, by a search over its boundary rays."""
     points = points.copy()
     for point in points:
         r, s, t = point[0], point[1], point[2]
@@ -116,13 +177,7 @@ def exponential(points: Array) -> Array:
         if r <= 0 and s <= 0:
             point[1], point[2] = 0.0, max(t, 0.0)
             continue
-        low = min(max(1 - s / r, -1e30), 1e30) if r > 0 else -1e30
-        high = min(max(r / s, -1e30), 1e30) if s > 0 else 1e30
-        for _ in range(250):
-            ratio = (low + high) / 2
-            if high - low <= 2e-16 * max(abs(ratio), 1.0):
-                break
-            low, high = (low, ratio) if _past_ray(ratio, r, s, t) else (ratio, high)
+        ratio = _ray(r, s, t)
         shrink = np.exp(-max(ratio, 0.0))
         x, y, z = ratio * shrink, shrink, np.exp(min(ratio, 0.0))
         along = max(r * x + s * y + t * z, 0.0) / (x * x + y * y + z * z)
@@ -139,18 +194,21 @@ def _lifted(x: float, push: float) -> float:
 
 @compiled(reorder_sums=False)
 def power(points: Array, exponents: Array) -> Array:
-    """Project onto {x^a · y^(1−a) ≥ |z|}, by bisection on the projection's |z|."""
+    """Project onto {x^a · y^(1−a) ≥ |z|}, by a search for the projection's |z|."""
     points = points.copy()
     for k in range(len(points)):
         x, y, z, a = points[k, 0], points[k, 1], abs(points[k, 2]), exponents[k]
         if x >= 0 and y >= 0 and x**a * y ** (1 - a) >= z:
             continue
-        low, high = 0.0, z
-        for _ in range(70):
-            height = (low + high) / 2
+        bracket, share = (0.0, np.inf, z, -np.inf), 0.5
+        for _ in range(100):
+            height = _trial(bracket, share, 1e-21 * z + 2.3e-16 * max(bracket[0], bracket[2]))
+            if np.isnan(height):
+                break
             push = height * (z - height)
             reach = _lifted(x, a * push) ** a * _lifted(y, (1 - a) * push) ** (1 - a)
-            low, high = (height, high) if reach > height else (low, height)
+            bracket, share = _narrowed(bracket, height, reach - height)
+        low = min(bracket[0], bracket[2])
         push = low * (z - low)
         points[k, 0], points[k, 1] = _lifted(x, a * push), _lifted(y, (1 - a) * push)
         points[k, 2] = np.sign(points[k, 2]) * low

@@ -15,6 +15,7 @@ from cvx_expconcave.domains.region import FoldSolver, Frame, Position, Region, R
 from cvx_expconcave.errors import ConvergenceError, InfeasibleDomainError
 
 _CHORD_STEPS = 60  # they converge only linearly, but cost far less than a solve for each fold
+_CHORD_REVIEW = 6
 _ROUGH = 1e-6
 _OVERSHOOT = 100
 
@@ -175,31 +176,39 @@ class ConicRegion(Region):
         def chord(residuals: Array) -> Array:
             return solve(residuals) if inverse is None else residuals @ inverse
 
-        def solver(gradients: Array, removed: Array) -> tuple[Array, Array]:
+        def solver(gradients: Array, removed: Array, notes: Array) -> tuple[Array, Array]:
             change, rank_one = (
                 (gradients - gradient) * column / kkt.cost,
                 removed * column / np.sqrt(kkt.cost),
             )
             answer = chord(np.pad(rank_one, ((0, 0), (0, len(base) - size))))
             answer /= 1 - row_dots(rank_one, answer[:, :size])[:, None]
-            states, open_ = np.tile(base, (len(gradients), 1)), np.arange(len(gradients))
-            for _ in range(_CHORD_STEPS):
+            states, done = np.tile(base, (len(gradients), 1)), np.zeros(len(gradients), bool)
+            open_, worst = np.flatnonzero([note is None for note in notes]), np.full(len(gradients), np.inf)
+            for count in range(_CHORD_STEPS):
                 state, vector = states[open_], rank_one[open_]
                 residual = kkt.residual(state)
                 residual[:, :size] += change[open_] - vector * row_dots(vector, state[:, :size])[:, None]
-                unsettled = ~(np.abs(residual) <= allowed).all(axis=1)
-                open_, step = open_[unsettled], chord(residual[unsettled])
+                excess = (np.abs(residual) / allowed).max(axis=1, initial=0.0)
+                done[open_], going = excess <= 1, excess > 1
+                if count % _CHORD_REVIEW == 0:  # drop the folds that will not arrive in time
+                    rate = (excess / worst[open_]) ** (1 / _CHORD_REVIEW)
+                    going &= excess * rate ** (_CHORD_STEPS - count) < 1e3
+                    worst[open_] = excess
+                open_, step = open_[going], chord(residual[going])
                 if not len(open_):
                     break
-                states[open_] -= step + answer[open_] * row_dots(vector[unsettled], step[:, :size])[:, None]
+                states[open_] -= step + answer[open_] * row_dots(vector[going], step[:, :size])[:, None]
             pairs = kkt.firm_pair(states, base)
             points, normals = self.snap(pairs.x[:, :size], units), self.force(pairs)
-            for k in open_:
+            for k in np.flatnonzero(~done):
                 smaller = hessian - np.outer(removed[k], removed[k])
                 np.fill_diagonal(smaller, np.maximum(smaller.diagonal(), EPS * hessian.diagonal()))
                 try:
-                    found = self.minimize_quadratic(smaller, gradients[k], position.point, position)
-                    _, own, state = found.state
+                    found = self._minimize(
+                        smaller, gradients[k], position.point, notes[k] or position.state.pair
+                    )
+                    notes[k], own, state = found.state
                     points[k] = found.point if own.settled(state) else np.nan
                     normals[k] = self.force(own.firm_pair(state, state))
                 except ConvergenceError:

@@ -63,8 +63,8 @@ class ElasticNetRegion(ActiveSetRegion):
         pull = self.surplus * position.point
         solve = super().fold_solver(hessian + np.diag(self.surplus), gradient + pull, position)
 
-        def solver(gradients: Array, removed: Array) -> tuple[Array, Array]:
-            points, normals = solve(gradients + pull, removed)
+        def solver(gradients: Array, removed: Array, notes: Array) -> tuple[Array, Array]:
+            points, normals = solve(gradients + pull, removed, notes)
             return points, normals + self.surplus * points
 
         return solver

@@ -27,7 +27,7 @@ class PolytopeFolds:
         self.basis = basis @ rotation
         self.outward = (face.point * self.in_ball) @ self.basis
 
-    def __call__(self, gradients: Array, removed: Array) -> tuple[Array, Array]:
+    def __call__(self, gradients: Array, removed: Array, notes: Array) -> tuple[Array, Array]:
         steps, shifts = self._on_face(gradients @ self.basis + self.force @ self.basis, removed @ self.basis)
         points = self.face.point + steps @ self.basis.T
         prices = np.zeros((len(points), len(self.face.multipliers)))

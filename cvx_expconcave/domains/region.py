@@ -10,8 +10,8 @@ from cvx_expconcave.arrays import EPS, Array
 from cvx_expconcave.conic.program import ConeProgram
 from cvx_expconcave.domains.active_set import eliminate
 
-# Maps gradients and removed rows to minimisers and normals; see `Region.fold_solver`.
-FoldSolver = Callable[[Array, Array], tuple[Array, Array]]
+# Maps gradients, removed rows and notes to minimisers and normals; see `Region.fold_solver`.
+FoldSolver = Callable[[Array, Array, Array], tuple[Array, Array]]
 
 
 class Position(NamedTuple):
@@ -96,6 +96,7 @@ class Region(ABC):
 
         The solver takes a gradient g and a vector r in each row, for the Hessian H − rrᵀ centred on the
         position. It returns each minimiser (NaN where it failed) and a normal of the region there.
+        It may leave a note on each fold in an array of objects, which it gets back at the fold's next step.
         """
 
     @abstractmethod

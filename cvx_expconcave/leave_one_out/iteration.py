@@ -27,6 +27,7 @@ class Removal(NamedTuple):
     curvature: Array
     length: Array  # of the whitened row
     kept: Array  # 1 − leverage
+    notes: Array  # the region's own, from one step to the next
 
     def select(self, which: Array) -> "Removal":
         return Removal(select(self.rows, which), *(array[which] for array in self[1:]))
@@ -44,7 +45,8 @@ def removal(model: LocalModel, block: Block) -> Removal:
             for derivative in (model.loss.slope, model.loss.curvature)
         )
     squares = row_dots(rows.Z, rows.Z)
-    return Removal(rows, slope, curvature, np.sqrt(squares), 1 - curvature * squares)
+    notes = np.empty(len(squares), object if model.solver else bool)
+    return Removal(rows, slope, curvature, np.sqrt(squares), 1 - curvature * squares, notes)
 
 
 def first_lengths(own: Removal) -> Array:
@@ -68,7 +70,9 @@ def _step(
         return None, np.subtract(steps, rest, out=steps), 0.0
     change = -Z * own.slope[:, None] + (0 if remainder is None else remainder)
     removed = Z * np.sqrt(own.curvature)[:, None]
-    points, normals = model.solver(model.gradient + change @ model.cobasis.T, removed @ model.cobasis.T)
+    points, normals = model.solver(
+        model.gradient + change @ model.cobasis.T, removed @ model.cobasis.T, own.notes
+    )
     steps = (points - model.center) @ model.cobasis
     left = (
         (normals + model.gradient) @ model.basis

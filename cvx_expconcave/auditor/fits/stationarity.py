@@ -46,7 +46,8 @@ class Stationarity:
             weight * formula(block.fitted, y) for formula in (self.loss.slope, self.loss.curvature)
         )
         gradients = gradient - slope[:, None] * X
-        probes = self.solver(gradients, np.sqrt(bend)[:, None] * X)[0] - self.hull.center
+        notes = np.empty(len(X), object)
+        probes = self.solver(gradients, np.sqrt(bend)[:, None] * X, notes)[0] - self.hull.center
         away = block.moves - np.nan_to_num(probes)  # where the step fails, p is the fit
         moves, across = self.span.of(block.moves), self.span.of(away)
         change, run = block.held_out - block.fitted, row_dots(X, away)
