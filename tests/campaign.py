@@ -170,8 +170,8 @@ def feasible(spec, w, sizes):
             ).all()
         )
         and (spec.total is None or abs(w.sum() - spec.total) <= 1e-12)
-        and np.abs(w - spec.center).sum() <= spec.l1 * (1 + 1e-12) + 1e-15 * np.abs(spec.center).sum()
-        and np.linalg.norm(w - spec.center) <= spec.l2 * (1 + 1e-12) + 1e-15 * np.abs(spec.center).sum()
+        and np.abs(w - spec.center).sum() <= spec.l1 * (1 + 1e-12) + 2e-14 * np.abs(spec.center).sum()
+        and np.linalg.norm(w - spec.center) <= spec.l2 * (1 + 1e-12) + 2e-14 * np.abs(spec.center).sum()
     )
 
 

@@ -361,7 +361,7 @@ def _peg(H: Array, geometry: Geometry, face: Face, shift: Array) -> int:
         slack, rounding = _slack(row, limit, x)
         if face.active[r] and not abs(slack) <= 1e3 * rounding:
             return -1
-        rough |= face.active[r] and abs(slack) > 16 * rounding  # a long step's rounding: solve once more
+        rough |= face.active[r] and abs(slack) > 2 * rounding  # a long step's rounding: solve once more
         if not face.active[r] and slack < -rounding:
             depths[r] = -slack / np.sqrt(_squared_length(H, row, shift))
             count += 1

@@ -106,13 +106,15 @@ class ConicRegion(Region):
 
     def _position(self, kkt: Kkt, state: Array, units: Array) -> Position:
         pair = kkt.pair(state)
-        x = pair.x[: self.size]
-        point = self.snap(
-            x * (np.abs(x) > EPS * kkt.column[: self.size]).any(), units
-        )  # else all is rounding
+        point = self._weights(kkt, pair, units)
         return Position(
             point, Solved(pair, kkt, state), self.program.value(pair.x) - point @ (self.ridge * point) / 2
         )
+
+    def _weights(self, kkt: Kkt, pairs: Pair, units: Array) -> Array:
+        """Those of a pair or a stack, snapped; and 0 where every one of them is rounding."""
+        x = pairs.x[..., : self.size]
+        return self.snap(x * (np.abs(x) > EPS * kkt.column[: self.size]).any(-1, keepdims=True) + 0.0, units)
 
     def _explain(self) -> InfeasibleDomainError:
         def feasible(names: list[str]) -> bool:
@@ -200,7 +202,7 @@ class ConicRegion(Region):
                     break
                 states[open_] -= step + answer[open_] * row_dots(vector[going], step[:, :size])[:, None]
             pairs = kkt.firm_pair(states, base)
-            points, normals = self.snap(pairs.x[:, :size], units), self.force(pairs)
+            points, normals = self._weights(kkt, pairs, units), self.force(pairs)
             for k in np.flatnonzero(~done):
                 smaller = hessian - np.outer(removed[k], removed[k])
                 np.fill_diagonal(smaller, np.maximum(smaller.diagonal(), EPS * hessian.diagonal()))
