@@ -1,10 +1,12 @@
 """One fit, from the arrays to the certified result, against cvxpy, scikit-learn and glum."""
 
+from functools import partial
+
 import cvxpy as cp
 import numpy as np
 from glum import GeneralizedLinearRegressor
 from harness import Comparison, design, labels, our_time, relative_error
-from peers import cvxpy_fit, estimator_fit
+from peers import cvxpy_fit, estimator_fit, exported_fit
 from problems import active_domains, nyse, reference
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -91,6 +93,35 @@ def unconstrained(random):
         yield against_estimators("Squared hinge", ce.SquaredHinge(), X, y, hinge, 1)
 
 
+def beyond(random):
+    """Problems that the fast paths were not first made for, and two that they do not serve."""
+    X, scores = design(random, 2_000, 100)
+    y, real, held = labels(random, scores), scores + random.normal(size=len(X)), np.full(50, 1 / 50)
+    A, market = random.normal(size=(200, 100)), np.exp(random.normal(size=(1_000, 50)) / 50)
+    worst = np.sort(1 - market @ held)[-50:].sum()
+
+    def portfolio(limit):
+        domain = ce.Simplex() & ce.Constraints(limit)
+        return lambda: ce.ERM(ce.PortfolioLog(), market, domain=domain, regularizer=ce.Ridge(0))
+
+    lasso = ce.Regularizer(lambda w: 20 * cp.norm1(w), 0)
+    for work, declare in {
+        "Logistic, 2,000 × 100, 200 dense inequalities": lambda: ce.ERM(
+            ce.Logistic(), X, y, domain=ce.Polyhedron(A, np.full(200, 0.5))
+        ),
+        "Logistic lasso, 2,000 × 100": lambda: ce.ERM(ce.Logistic(), X, y, regularizer=lasso),
+        "Log-optimal, 1,000 × 50, turnover limit": portfolio(lambda w: [cp.norm1(w - held) <= 0.3]),
+        "Log-optimal, 1,000 × 50, CVaR limit": portfolio(
+            lambda w: [cp.sum_largest(1 - market @ w, 50) <= worst]
+        ),
+    }.items():
+        yield compare(work, declare, partial(exported_fit, declare()), 2)
+    absolute = ce.CustomLoss(lambda z, y: cp.abs(z - y))
+    declare = partial(ce.ERM, absolute, X[:, :20], real)
+    yield compare("Absolute loss as an expression, 2,000 × 20", declare, partial(exported_fit, declare()), 2)
+
+
 def comparisons(random: np.random.Generator):
     yield from constrained(random)
     yield from unconstrained(random)
+    yield from beyond(random)

@@ -43,6 +43,7 @@ def grid(random, rows):
             domains = {
                 "cap": ce.Simplex(0.15),
                 "groups": base & ce.Groups("abc" * 4, max=0.35),
+                "turnover": base & ce.Constraints(lambda w: [cp.norm1(w - 1 / COLUMNS) <= 0.3]),
                 "cone": base & spread,
             }
         else:
@@ -61,6 +62,7 @@ def features(random, rows, folder):
     )
     wide = sparse.random_array((rows, 30_000), density=1e-3, rng=random, format="csr")
     elastic = ce.Regularizer(lambda w: rows / 50 * cp.norm1(w) + cp.sum_squares(w) / 2, 1)
+    grouped = ce.Regularizer(lambda w: rows / 50 * (cp.norm(w[:6]) + cp.norm(w[6:])), 0)
     table, prices = folder / "table.csv", folder / "prices.csv"
     pd.DataFrame(X).add_prefix("x").assign(label=y).to_csv(table, index=False)
     market = np.exp(random.normal(size=(rows // 10, COLUMNS)).cumsum(axis=0) / 100) * 50
@@ -84,10 +86,11 @@ def features(random, rows, folder):
             ce.Logistic(), X, y, sample_weight=weight, intercept=True
         ),
         "Folds on sparse rows": folds(ce.Logistic(), thin, y),
-        "Folds with a custom regulariser": folds(ce.Logistic(), X, y, regularizer=elastic),
+        "Folds with an elastic net": folds(ce.Logistic(), X, y, regularizer=elastic),
+        "Folds with a group lasso": folds(ce.Logistic(), X, y, regularizer=grouped),
         "Fit on 30,000 sparse columns": lambda: ce.ERM(ce.Logistic(), wide, y, domain=ball).solve(),
         "Fit of a custom loss with derivatives": lambda: ce.ERM(HUBER, X, real).solve(),
-        "Its folds, on a twentieth of the rows": folds(HUBER, X[::20], real[::20]),
+        "Its folds": folds(HUBER, X, real),
         "Fit of an expression, on a twentieth": lambda: ce.ERM(
             ce.CustomLoss(lambda z, y: cp.abs(z - y)), X[::20], real[::20]
         ).solve(),

@@ -64,23 +64,34 @@ def cvxpy_fit(
 ) -> Timed:
     """The fastest solver on the model as a user would write it, without each of these rows in turn."""
 
+    def model(row: int | None) -> tuple[Any, Any]:
+        keep = np.arange(len(X)) != row
+        w = cp.Variable(X.shape[1])
+        total = EXPRESSIONS[loss](X[keep] @ w, None if y is None else y[keep])
+        total = total + ridge / 2 * cp.sum_squares(w) if ridge else total
+        return cp.Problem(cp.Minimize(total), constraints(w)), w
+
+    return _fastest_solver(model, reference, rows)
+
+
+def exported_fit(problem: Any, reference: Any) -> Timed:
+    """The fastest solver on the problem's own cvxpy model."""
+    return _fastest_solver(lambda row: (model := problem.to_cvxpy(), model.var_dict["w"]), reference, (None,))
+
+
+def _fastest_solver(model: Callable[[int | None], tuple[Any, Any]], reference: Any, rows: Sequence) -> Timed:
     def runner(solver: str, settings: dict[str, float]) -> Callable[..., Any]:
         def solve(row: int | None) -> Any:
-            keep = np.arange(len(X)) != row
-            w = cp.Variable(X.shape[1])
-            total = EXPRESSIONS[loss](X[keep] @ w, None if y is None else y[keep])
-            total = total + ridge / 2 * cp.sum_squares(w) if ridge else total
+            problem, w = model(row)
             limit = {"time_limit_secs": 5} if solver == "SCS" else {}
-            cp.Problem(cp.Minimize(total), constraints(w)).solve(solver=solver, **settings, **limit)
-            return np.full(X.shape[1], np.inf) if w.value is None else w.value
+            problem.solve(solver=solver, **settings, **limit)
+            return np.full(w.size, np.inf) if w.value is None else w.value
 
         return lambda chosen=rows: [solve(row) for row in chosen]
 
     installed = [solver for solver in SOLVER_SETTINGS if solver in cp.installed_solvers()]
-    return fastest(
-        {f"cvxpy, {s}": [runner(s, settings) for settings in SOLVER_SETTINGS[s]] for s in installed},
-        reference,
-    )
+    runs = {f"cvxpy, {s}": [runner(s, settings) for settings in SOLVER_SETTINGS[s]] for s in installed}
+    return fastest(runs, reference)
 
 
 def estimator_fit(makers: dict[str, Callable[[float], Any]], X: Any, y: Any, reference: Any) -> Timed:

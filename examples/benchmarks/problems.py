@@ -11,6 +11,8 @@ from cvx_expconcave.engines import careful
 
 def reference(problem: ce.ERM) -> np.ndarray:
     """The fit, finished with exact sums. The peers' errors against it are an independent check."""
+    if not problem.loss.smooth:
+        return problem.solve().w
     position = problem.solve().solution.local.position
     for _ in range(2):
         position = ce.engines.newton.step_from(problem.record, problem.region, position.point)
