@@ -35,6 +35,9 @@ class Curvature(NamedTuple):
     anchor: Array
     precision: float
 
+    def plus(self, diagonal: Array | None) -> "Curvature":
+        return self if diagonal is None else self._replace(matrix=self.matrix + np.diag(diagonal))
+
 
 class Model(NamedTuple):
     """The objective in cvxpy's terms. `variables` is w, then the intercept if there is one."""

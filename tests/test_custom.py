@@ -135,8 +135,9 @@ def test_an_overstated_modulus_is_caught():
     ("domain", "scales"), [(ce.L1Ball(1), 1e-7), (ce.L2Ball(1e-8), np.array([1e-4, 1e-2, 1e3, 1e6]))], ids=str
 )
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
-def test_a_domain_far_smaller_than_the_data_suggests(loss, domain, scales):
-    X, y = sample(loss, 40)
+@pytest.mark.parametrize("rows", [40, 60])
+def test_a_domain_far_smaller_than_the_data_suggests(rows, loss, domain, scales):
+    X, y = sample(loss, rows)
     exact, fit = (
         ce.ERM(form, X * scales, y, domain=domain, regularizer=ce.Ridge(1e-3)).solve()
         for form in (LOSSES[loss][0], ce.CustomLoss(LOSSES[loss][1]))

@@ -160,3 +160,11 @@ def test_a_column_of_zeros_without_a_ridge(loss):
     expected = by_hand(LOSSES[loss][1], X, y, constraints, lambda w: 0, intercept=True)[0]
     np.testing.assert_allclose(fit.w, expected[:-1], atol=1e-6)
     assert fit.error_bound < 1e-8
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_counts_that_cannot_both_be_pinned_are_solved_or_refused(seed, monkeypatch):
+    X, box = np.round(np.random.default_rng(seed).normal(size=(5, 3)) * 30)[[0, 0, 2, 3, 4]], np.full(3, 10.0)
+    spec = Spec("poisson", X, np.array([2.0, 5, 0, 0, 0]), np.ones(5), 0.0, True, -box, box)
+    monkeypatch.setattr(campaign, "draw", lambda seed: spec)
+    assert not set(campaign.trial(1)) & set(campaign.FAULTS)

@@ -95,3 +95,19 @@ def test_too_little_turnover_to_reach_the_domain():
     domain = ce.Box(upper=0.25) & ce.Constraints(lambda w: {"turnover": cp.norm1(w - HELD) <= 0.1})
     with pytest.raises(ce.InfeasibleDomainError, match=r"Box.upper\[3\] and turnover"):
         ce.ERM(ce.Squared(), pd.DataFrame(np.eye(4)), np.ones(4), domain=domain).solve()
+
+
+def test_leverage_counts_unequal_squared_penalties():
+    X, y = sample("squared", 12)
+    fit = ce.ERM(
+        ce.Squared(), X, y, regularizer=ce.Regularizer(lambda w: SIZES @ cp.square(w) / 2, 0)
+    ).solve()
+    hat = X @ np.linalg.solve(X.T @ X + np.diag(SIZES), X.T)
+    np.testing.assert_allclose(ce.inference.leverage(fit), hat.diagonal(), rtol=1e-10)
+
+
+def test_a_complex_centre_is_not_taken_for_a_real_one():
+    fit = ce.ERM(
+        ce.Squared(), np.eye(2), [9, 9], domain=ce.Constraints(lambda w: [cp.abs(w - 1j) <= 2])
+    ).solve()
+    np.testing.assert_allclose(fit.w, np.sqrt(3))

@@ -65,7 +65,7 @@ class Kkt:
         origin: Array | None = None,
         hessian: Array | None = None,
         gradient: Array | float = 0.0,
-        least_auxiliary: float = 0.0,
+        least_auxiliary: Array | float = 0.0,
     ) -> None:
         from scipy import sparse
 

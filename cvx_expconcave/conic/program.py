@@ -77,6 +77,17 @@ class ConeProgram:
             relax=relax,
         )
 
+    def loss_auxiliaries(self) -> Array:
+        """Which auxiliary variables no chain of cones ties to a named constraint."""
+        from scipy import sparse
+        from scipy.sparse.csgraph import connected_components
+
+        A, owner, rows = self.A, self.cones.owner, len(self.b)
+        ties = A.col >= self.size
+        ends = owner[A.row[ties]], rows + A.col[ties]
+        part = connected_components(sparse.coo_array((A.data[ties] != 0, ends), (sum(A.shape),) * 2))[1]
+        return ~np.isin(part[rows + self.size :], part[owner[self.relax.tocoo().row]])
+
     def weight_rows(self) -> tuple[Array, Array]:
         """The linear rows that use no auxiliary variable: their numbers, and their dense coefficients."""
         rows = np.setdiff1d(np.arange(self.cones.linear), self.A.row[self.A.col >= self.size])

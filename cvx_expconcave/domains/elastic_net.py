@@ -50,8 +50,9 @@ class ElasticNetRegion(ActiveSetRegion):
     def frame(self, position: Position, gradient: Array, scale: Array) -> Frame:
         pull = self.surplus * position.point
         frame = super().frame(position, gradient + pull, scale)
+        curvature = self.surplus if frame.curvature is None else self.surplus + frame.curvature
         return frame._replace(
-            curvature=frame.curvature + self.surplus[: self.width].min(),
+            curvature=curvature if curvature.any() else None,
             force=frame.force + pull,
             force_noise=2 * EPS * (np.abs(frame.force) + np.abs(pull)) * (pull != 0),
         )

@@ -44,7 +44,7 @@ def face_frame(geometry: Geometry, face: Face, gradient: Array, scale: Array) ->
         l1_row = int(np.searchsorted(places, count))
         leaving += np.outer(inward[:, l1_row], at_zero[held])
         rows[l1_row, held] += sides * at_zero[held]
-    exact = np.zeros(len(held))
+    exact, shift = np.zeros(len(held)), gradient @ inward[:, -1] if count + 1 in places else 0.0
     frame = Frame(
         along=moves[:, free],
         inward=np.hstack([inward, leaving]),
@@ -54,7 +54,7 @@ def face_frame(geometry: Geometry, face: Face, gradient: Array, scale: Array) ->
         rounding=np.append(
             4 * EPS * (np.abs(rows) @ np.abs(x) + (places == count) * np.abs(offset - x).sum()), exact
         ),
-        curvature=max(float(gradient @ inward[:, -1]), 0.0) if count + 1 in places else 0.0,
+        curvature=shift * (np.arange(size) < geometry.width) if shift > 0 else None,
         force=force,
     )
     return frame, places

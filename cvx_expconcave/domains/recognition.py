@@ -29,7 +29,7 @@ def _norm_limits(name: str, item: Labelled, w: Any) -> list[Limit] | None:
         return None
     size, radius = item.constraint.args
     boxed, ball = isinstance(size, cp.abs | cp.norm_inf), isinstance(size, cp.norm1) or _is_euclidean(size)
-    if not ((boxed or ball) and isinstance(radius, cp.Constant) and item.constraint.size == size.size):
+    if not ((boxed or ball) and _is_plain(radius) and item.constraint.size == size.size):
         return None
     center, radii = _center(size.args[0], w), np.ravel(radius.value)
     if center is None or not (radii >= 0).all():
@@ -49,10 +49,16 @@ def _center(offset: Any, w: Any) -> Array | None:
     if not isinstance(offset, AddExpression) or offset.shape != w.shape:
         return None
     others = [term for term in offset.args if term is not w]
-    if len(others) != len(offset.args) - 1 or any(term.variables() or term.parameters() for term in others):
+    if len(others) != len(offset.args) - 1 or not all(map(_is_plain, others)):
         return None
     center = np.zeros(w.size) - sum(term.value for term in others)
     return center if np.isfinite(center).all() else None
+
+
+def _is_plain(expression: Any) -> bool:
+    """Whether it is a dense array of real numbers."""
+    fixed = not (expression.variables() or expression.parameters())
+    return fixed and expression.is_real() and not sparse.issparse(expression.value)
 
 
 def _is_euclidean(expression: Any) -> bool:
@@ -165,7 +171,7 @@ def _power_of(term: Any) -> tuple[int, Any]:
 
 def _gradients(linear: Any) -> dict[Any, Any]:
     """For each variable, a matrix with a column for each entry of the expression. The variables are at 0."""
-    if not linear.is_affine() or linear.value is None or np.any(linear.value):
+    if not (linear.is_affine() and linear.is_real()) or linear.value is None or np.any(linear.value):
         raise _Unrecognised
     return {
         variable: sparse.csc_array(

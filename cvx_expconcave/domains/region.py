@@ -38,7 +38,7 @@ class Frame(NamedTuple):
     equality: Array  # which constraints never have slack
     slack: Array  # what is left in each, which is rounding
     rounding: Array  # the doubt in `slack`
-    curvature: float = 0.0  # an active L2 ball's multiplier
+    curvature: Array | None = None  # what an active L2 ball or the penalty adds to the Hessian's diagonal
     force: Array | float = 0.0  # a subgradient of whatever the normals leave out
     force_noise: Array | float = 0.0
     drift: float = 0.0  # how far the point may be from one where `force` is exact

@@ -114,9 +114,7 @@ def _certify(
     least_room: float,
 ) -> Certificate | None:
     width = len(objective.columns)
-    if frame.curvature:
-        ball = np.diag(frame.curvature * (np.arange(len(point)) < width))
-        curvature = curvature._replace(matrix=curvature.matrix + ball)
+    curvature = curvature.plus(frame.curvature)
     H = curvature.matrix
     prices, gradient, noise = _balance(frame, evaluation, careful)
 
@@ -156,7 +154,7 @@ def _certify(
     error = along * norm(basis)
     loss = objective.loss
     steady = loss.quadratic or (isinstance(loss, ExpandableLoss) and loss.stable_change)
-    if steady and held.all() and not frame.curvature:
+    if steady and held.all() and frame.curvature is None:
         # Rounding in the rows, and the change of their curvature, cannot push where only the ridge acts.
         slop = (metric.error * along + norm(noise @ np.abs(basis))) * norm(basis)
         error = min(

@@ -65,7 +65,8 @@ def _rescalings(objective: Objective, region: Region) -> Iterator[Kkt]:
     extent = max(np.abs(region.nearest(side * units).point[: region.width]).max() for side in (1, -1))
     if 0 < extent < units[: region.width].max() / 10:
         cut = np.append(np.minimum(units[: region.width], extent), units[region.width :])
-        yield Kkt(program, cut, least_auxiliary=1.0)  # tiny predictions do not make the losses tiny
+        # Tiny predictions do not make the losses tiny.
+        yield Kkt(program, cut, least_auxiliary=1.0 * program.loss_auxiliaries())
         yield Kkt(program, cut)
     yield Kkt(program, np.full(len(units), np.median(units)))
 

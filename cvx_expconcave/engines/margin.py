@@ -6,13 +6,14 @@ import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array
 from cvx_expconcave.data.rows import Block, MemoryRows, dense
-from cvx_expconcave.domains.limits import Limit
+from cvx_expconcave.domains.feasibility import first_point
+from cvx_expconcave.domains.limits import Limit, assemble
 from cvx_expconcave.domains.polytope import ActiveSetRegion
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.domains.support import Support
 from cvx_expconcave.engines import newton
 from cvx_expconcave.engines.solution import Solution, acceptable
-from cvx_expconcave.errors import ConvergenceError, InfeasibleDomainError
+from cvx_expconcave.errors import ConvergenceError
 from cvx_expconcave.losses import CustomLoss, Logistic, Poisson, Squared, SquaredHinge
 from cvx_expconcave.objective import Objective
 from cvx_expconcave.regularizers import Ridge
@@ -103,10 +104,10 @@ def _poisson(objective: Objective, region: ActiveSetRegion) -> Solution:
     rest, pinned = replace(objective, rows=MemoryRows(*zeros[:3])), np.log(y)
     for _ in range(_PINNINGS):
         pins = Limit("(pin)", "equal", pinned, X, range(len(y)))
-        try:
-            narrower = type(region)([*region.limits, pins], region.width, region.size)
-        except InfeasibleDomainError:
+        limits = [*region.limits, pins]
+        if first_point(assemble(limits, region.width, region.size)) is None:
             break
+        narrower = type(region)(limits, region.width, region.size)
         if objective.regularizer.modulus:
             found = newton.minimize(replace(rest, loss=_exp_or_linear()), narrower)
         else:

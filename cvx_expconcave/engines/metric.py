@@ -48,12 +48,12 @@ def whiten_from_rows(
     objective: Objective,
     curvature: Curvature,
     directions: Array,
-    extra_ridge: float = 0.0,
+    extra_ridge: Array | None = None,
     least_room: float = 0.0,
 ) -> Metric | None:
     """Whiten roughly, then form the Hessian again in those coordinates, which resolves twice the digits.
 
-    `curvature` must be at the point of interest, and hold `extra_ridge` on the weights' diagonal.
+    `curvature` must be at the point of interest, and hold `extra_ridge` on its diagonal.
     """
     H, point, rows, loss = curvature.matrix, curvature.anchor, objective.rows, objective.loss
     norms = np.where(rows.column_norms > 0, rows.column_norms, 1.0)
@@ -65,7 +65,7 @@ def whiten_from_rows(
     def gram(block: Block) -> Array:
         return block._replace(X=block.X @ rough).gram(objective.row_curvatures(block, point, least_room))
 
-    ridge = objective.ridge + extra_ridge * (np.arange(rows.width) < len(objective.columns))
+    ridge = objective.ridge if extra_ridge is None else objective.ridge + extra_ridge
     values, vectors = np.linalg.eigh(rows.reduce(gram) + rough.T * ridge @ rough)
     seen = values > _FLAT
     basis, flat = rough @ vectors[:, seen] / np.sqrt(values[seen]), rough @ vectors[:, ~seen]

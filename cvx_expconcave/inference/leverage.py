@@ -56,9 +56,7 @@ def _response_root(fit: Fit) -> Array:
     frame = region.frame(position, gradient, hessian.diagonal() ** -0.5)
     if not frame.along.size:
         return frame.along
-    ball = np.diag(frame.curvature * (np.arange(region.size) < region.width))
-    curvature = curvature._replace(matrix=curvature.matrix + ball)
-    metric = whiten_from_rows(objective, curvature, frame.along, frame.curvature)
+    metric = whiten_from_rows(objective, curvature.plus(frame.curvature), frame.along, frame.curvature)
     if metric is None:
         raise ConvergenceError("the Hessian is too ill-conditioned to give leverages; use a larger Ridge")
     return metric.basis
