@@ -145,3 +145,33 @@ def test_a_domain_far_smaller_than_the_data_suggests(rows, loss, domain, scales)
     assert np.linalg.norm(fit.w - exact.w) <= min(
         fit.error_bound + exact.error_bound, 1e-6 * np.linalg.norm(exact.w)
     )
+
+
+@pytest.mark.parametrize(("seed", "row"), [(88, 43), (108, 3)])
+def test_a_fold_that_steps_across_a_narrow_quadratic_zone(seed, row):
+    narrow = ce.CustomLoss(
+        lambda z, y: cp.huber(z - y, 0.003) / 2,
+        lambda z, y: np.clip(z - y, -0.003, 0.003),
+        lambda z, y: 1.0 * (np.abs(z - y) <= 0.003),
+    )
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(60, 2))
+    problem = ce.ERM(narrow, X, X @ [1, -1] + random.normal(size=60), regularizer=ce.Ridge(0.1))
+    folds, refit = problem.solve().leave_one_out(), problem.without(row).solve()
+    assert np.linalg.norm(folds.weights[row] - refit.w) <= folds.error_bounds[row] + refit.error_bound
+
+
+def test_correct_derivatives_pass_where_the_targets_dwarf_the_losss_width():
+    random = np.random.default_rng(0)
+    z, y = 1e6 + 5 * random.normal(size=(2, 200))
+    formulas = {
+        "expression": lambda z, y: cp.norm(cp.vstack([z - y, np.ones(len(y))]), axis=0),
+        "derivative": lambda z, y: (z - y) / np.hypot(z - y, 1),
+    }
+    ce.CustomLoss(**formulas, second_derivative=lambda z, y: np.hypot(z - y, 1) ** -3).verify_derivatives(
+        z, y
+    )
+    with pytest.raises(ce.DataError, match="second_derivative"):
+        ce.CustomLoss(
+            **formulas, second_derivative=lambda z, y: np.hypot(z - y, 1) ** -3 / 2
+        ).verify_derivatives(z, y)

@@ -34,6 +34,11 @@ class Geometry(NamedTuple):
     origin: Array = np.zeros(0)  # if given, the centre of the L1 ball and the place of the kinks
     kinks: Array = np.zeros(0)  # if given, the objective also has Σ kinksⱼ|xⱼ − originⱼ|
 
+    @property
+    def charges(self) -> Array:
+        """`kinks`, with zeros if there are none."""
+        return self.kinks if len(self.kinks) else np.zeros(len(self.lower))
+
     def offsets(self, points: Array) -> Array:
         return points - self.origin if len(self.origin) else points
 

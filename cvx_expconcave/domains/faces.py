@@ -19,7 +19,7 @@ def face_frame(geometry: Geometry, face: Face, gradient: Array, scale: Array) ->
         return Frame(np.eye(size), np.zeros((size, 0)), np.zeros((0, size)), none > 0, none, none), places
     offset = geometry.offsets(x)
     at_zero = face.fixed & (offset == 0)
-    kinks = geometry.kinks if len(geometry.kinks) else np.zeros(size)
+    kinks = geometry.charges
     signs = np.where(at_zero, 0.0, face.sign)
     force = kinks * np.where(offset == 0, signs, np.sign(offset))
     gradient = gradient + force

@@ -95,7 +95,7 @@ class ActiveSetRegion(Region):
 
     def extended(self, count: int, A: Array, b: Array) -> "ActiveSetRegion":
         added = [Limit(_UNNAMED, "at_most", b, A)] if len(b) else []
-        return type(self)([*self.limits, *added], self.width, self.size + count)
+        return ActiveSetRegion([*self.limits, *added], self.width, self.size + count)
 
     def binding(self, position: Position, gradient: Array) -> dict[str, float]:
         geometry, face, x = self.geometry, position.state, position.point
@@ -106,7 +106,7 @@ class ActiveSetRegion(Region):
         binding = {names[r]: float(prices[r]) for r in np.flatnonzero(tight | face.active[:rows])}
         l1_price = prices[rows]
         slope = (gradient + prices[:rows] @ geometry.A)[: self.width] + prices[-1] * w
-        kinks = l1_price + (geometry.kinks[: self.width] if len(geometry.kinks) else 0.0)
+        kinks = l1_price + geometry.charges[: self.width]
         offset = geometry.offsets(x)[: self.width]
         bound_prices = {
             "lower": slope + np.where(offset > 0, kinks, -kinks),

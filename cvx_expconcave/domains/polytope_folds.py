@@ -18,7 +18,7 @@ class PolytopeFolds:
         shifted = hessian + np.diag(self.shift * self.in_ball)
         flat_face = face._replace(multipliers=np.zeros_like(face.multipliers))
         frame, self.places = face_frame(geometry, flat_face, gradient, shifted.diagonal() ** -0.5)
-        self.kinks = geometry.kinks if len(geometry.kinks) else 0.0
+        self.kinks = geometry.charges
         self.force = self.kinks * face.sign
         self.to_prices = frame.inward[:, : len(self.places)]
         # In this basis the shifted Hessian is I and the ball's norm is diagonal, so any shift is O(d).

@@ -101,11 +101,11 @@ class Region(ABC):
 
     @abstractmethod
     def cone_program(self) -> ConeProgram:
-        """The same set in conic form."""
+        """The same set in conic form. Only the constraints are sure to be there."""
 
     @abstractmethod
     def extended(self, count: int, A: Array, b: Array) -> "Region":
-        """With so many more entries, and the rows Ax ≤ b on all of them. `binding` does not report those."""
+        """For a region with no penalty: so many more entries, and unnamed rows Ax ≤ b on all of them."""
 
     def snap(self, points: Array, units: Array) -> Array:
         """Meet exactly the bounds and zeros that are met to rounding, both as given and in natural units."""

@@ -107,7 +107,7 @@ def _poisson(objective: Objective, region: ActiveSetRegion) -> Solution:
         limits = [*region.limits, pins]
         if first_point(assemble(limits, region.width, region.size)) is None:
             break
-        narrower = type(region)(limits, region.width, region.size)
+        narrower = ActiveSetRegion(limits, region.width, region.size)
         if objective.regularizer.modulus:
             found = newton.minimize(replace(rest, loss=_exp_or_linear()), narrower)
         else:

@@ -96,6 +96,14 @@ class CustomLoss(Loss):
     def curvature(self, z: Any, y: Any) -> Array:
         return self._apply("second_derivative", z, y)
 
+    def curvature_range(self, low: Array, high: Array, y: Array) -> tuple[Array, Array]:
+        """φ″ at the ends and the middle, and the chord of φ′, which shows a peak that lies between them."""
+        with np.errstate(all="ignore"):
+            chord = (self.slope(high, y) - self.slope(low, y)) / (high - low)
+        seen = np.array([self.curvature(z, y) for z in (low, (low + high) / 2, high)])
+        chord = np.where(high > low, chord, seen[0])
+        return np.minimum(seen.min(axis=0), chord), np.maximum(seen.max(axis=0), chord)
+
     def slope_range(self, low: Array, high: Array, y: Array) -> tuple[Array, Array]:
         if self.smooth:
             return super().slope_range(low, high, y)
@@ -179,17 +187,25 @@ class CustomLoss(Loss):
         step = 1e-5 * (np.abs(z) + np.abs(z).mean()) + 1e-9 * np.abs(y) + 1e-12
         with np.errstate(all="ignore"):
             low, middle, high = self.expression_value(z + step * np.array([[-1], [0], [1]]), y)
-            before, slope, after = (self.slope(z + side * step, y) for side in (-1, 0, 1))
+            slope = self.slope(z, y)
             size = np.abs(middle) + np.abs(middle).mean() + np.abs(slope) * (np.abs(z) + np.abs(y))
             noise = 1e-14 * (size + 1)
-            bends = np.array([self.curvature(z + side * step, y) for side in (-1, 0, 1)])
-            slack = 0.05 * np.abs(bends).max(axis=0) + 1e-13 * (np.abs(before) + np.abs(y) + 1) / (2 * step)
-            chord = (after - before) / (2 * step)
+            miss, slack, rounding = self._curvature_miss(z, y, step)
+            # A peak of φ″ may hide between the nodes. A finer step clears it, if precise enough to judge.
+            fine_miss, fine_slack, fine_rounding = self._curvature_miss(z, y, step / 1e4)
+            cleared = (fine_miss <= fine_slack + fine_rounding) & (fine_rounding < miss / 2)
             return {
                 "value": (_outside(self.value(z, y), middle, middle), 1e3 * noise),
                 "derivative": (_outside(slope, (middle - low) / step, (high - middle) / step), noise / step),
-                "second_derivative": (_outside(chord, bends.min(axis=0), bends.max(axis=0)), slack),
+                "second_derivative": (np.where(cleared, 0.0, miss), slack + rounding),
             }
+
+    def _curvature_miss(self, z: Array, y: Array, step: Array) -> tuple[Array, Array, Array]:
+        """How far the chord of φ′ is from φ″ at three nodes, how far it may be, and its rounding."""
+        before, after = self.slope(z - step, y), self.slope(z + step, y)
+        bends = np.array([self.curvature(z + side * step, y) for side in (-1, 0, 1)])
+        miss = _outside((after - before) / (2 * step), bends.min(axis=0), bends.max(axis=0))
+        return miss, 0.05 * np.abs(bends).max(axis=0), 1e-13 * (np.abs(before) + np.abs(y) + 1) / (2 * step)
 
     def verify_derivatives(self, z: Array, y: Array) -> None:
         """Raise, with a witness, unless the formulas agree with the expression at these predictions."""
