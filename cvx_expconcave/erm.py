@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
     from cvx_expconcave.constants import Constants
 
-_FEW_ROWS = 50_000  # their fit takes less time than numba takes to start
+_FEW_ENTRIES = 100_000  # of X; a larger job is likely to need numba anyway
 _ROWS_SHOWN = 12
 _ROWS_VERIFIED = 200
 
@@ -141,7 +141,7 @@ class ERM:
             return solve(self.record, self.region, engine, solver, near)
 
         rows, by_newton = self.record.rows, self.loss.smooth and engine != "conic" and solver is None
-        small = by_newton and rows.width <= PORTABLE_SIZE and rows.count <= _FEW_ROWS
+        small = by_newton and rows.width <= PORTABLE_SIZE and rows.count * rows.width <= _FEW_ENTRIES
         solution = without_numba_at_first(run) if small else run()
         self._verify_claims(solution.point)
         return Fit(self, solution)

@@ -261,3 +261,14 @@ def test_folds_of_many_minimisers_under_a_constraint(monkeypatch):
     folds = fit.leave_one_out()
     assert np.isinf(folds.error_bounds).all() and (folds.weights[:, 0] >= -0.2).all()
     np.testing.assert_allclose(folds.predictions, unique.predictions, atol=1e-6)
+
+
+def test_folds_on_a_lightly_loaded_cone_are_solved_together(monkeypatch):
+    X = np.exp(np.random.default_rng(1).normal(size=(4000, 12)) / 50)
+    domain = ce.Simplex() & ce.Constraints(lambda w: [cp.norm(w - 1 / 12) <= 0.1])
+    fit = ce.ERM(ce.PortfolioLog(), X, domain=domain).solve()
+    solves, alone = [], fit.problem.region._minimize
+    monkeypatch.setattr(fit.problem.region, "_minimize", lambda *given: solves.append(1) or alone(*given))
+    folds = fit.leave_one_out()
+    assert len(solves) < 100
+    assert_refits_agree(fit, folds, telling_rows(folds))

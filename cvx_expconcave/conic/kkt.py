@@ -169,14 +169,19 @@ class Kkt:
         blocks = [[self.P + damping * eye(count), -self.A.T @ active], [self.A, D + damping * active]]
         return _SparseInverse(sparse.block_array(blocks, format="csc"))
 
-    def balanced(self, state: Array) -> tuple["Kkt", Array]:
-        """Rescale the curved cones whose dual dwarfs their slack, which would drown in its rounding."""
+    def balanced(self, state: Array, both_ways: bool = False) -> tuple["Kkt", Array]:
+        """Rescale the curved cones whose dual dwarfs their slack, which would drown in its rounding.
+
+        `both_ways` does so too where the slack dwarfs the dual, which makes the Jacobian change fast.
+        """
         from scipy import sparse
 
         zeta, owner = state[self.count :], self.cones.owner
         slack = self.cones.project(zeta)
         primal, dual = (np.bincount(owner, np.abs(part))[owner] for part in (slack, slack - zeta))
         lopsided = (dual > 30 * primal) & (primal > 1e-13 * dual)
+        if both_ways:
+            lopsided |= (primal > 3 * dual) & (dual > 1e-8 * primal)
         if not lopsided.any():
             return self, state
         factor = np.sqrt(np.where(lopsided, dual, 1.0) / np.where(lopsided, primal, 1.0))

@@ -40,6 +40,16 @@ def _some_rows(X: Matrix, which: Array | slice) -> Matrix:
     return X.take(which, axis=0) if gathered else X[which]
 
 
+def _squared_column_norms(X: Array) -> Array:
+    """Several rows are laid end to end, since short ones spend their time starting the loop."""
+    stacked = min(1024 // X.shape[1], len(X) // 64)
+    if stacked < 2 or not X.flags.c_contiguous:
+        return np.einsum("ij,ij->j", X, X)
+    even = len(X) - len(X) % stacked
+    long, rest = X[:even].reshape(-1, stacked * X.shape[1]), X[even:]
+    return np.einsum("ij,ij->j", long, long).reshape(stacked, -1).sum(axis=0) + (rest * rest).sum(axis=0)
+
+
 class Block(NamedTuple):
     """Some rows: the design (with the intercept's column of ones), targets, sample weights, positions."""
 
@@ -68,7 +78,7 @@ class Block(NamedTuple):
         if not isinstance(X, np.ndarray):
             return type(X)((np.square(X.data), X.indices, X.indptr), X.shape).T @ self.weight
         if (self.weight == 1).all():
-            return np.einsum("ij,ij->j", X, X)
+            return _squared_column_norms(X)
         return self.weight @ np.square(X)
 
     def gram(self, factors: Array, dtype: type = np.float64) -> Array:
@@ -121,7 +131,7 @@ class Rows(ABC):
 
     def thinned(self, step: int) -> "MemoryRows":
         """Every `step`-th row, weighted to stand for all of them."""
-        X, y, weight, _ = self.take(np.arange(0, self.count, step))
+        X, y, weight, _ = self.take(slice(0, self.count, step))
         return MemoryRows(X, y, weight * step, self.column_norms)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from cvx_expconcave.arrays import EPS, Array
 from cvx_expconcave.kernels import compiled, portable
 
-PORTABLE_SIZE = 32  # up to this many entries, sums keep their order
+PORTABLE_SIZE = 64  # up to this many entries, sums keep their order
 _PIVOT_FLOOR = 1e-13  # a smaller Cholesky pivot, relative to the diagonal, is rounding
 _CANCELLED = 1e-13  # a smaller sum, relative to its terms, is zero
 _IDLE_CHANGES = 20

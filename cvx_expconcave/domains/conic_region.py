@@ -5,17 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cvx_expconcave.arrays import EPS, Array, norm, row_dots
-from cvx_expconcave.conic.kkt import Kkt, Pair, tolerance
+from cvx_expconcave.arrays import EPS, Array, norm
+from cvx_expconcave.conic.kkt import Kkt, Pair
 from cvx_expconcave.conic.program import ConeProgram
 from cvx_expconcave.domains.active_set import Face, Geometry
+from cvx_expconcave.domains.conic_folds import ConicFolds
 from cvx_expconcave.domains.faces import face_frame
 from cvx_expconcave.domains.feasibility import empty_domain, smallest_conflict
 from cvx_expconcave.domains.region import FoldSolver, Frame, Position, Region, Response
 from cvx_expconcave.errors import ConvergenceError, InfeasibleDomainError
 
-_CHORD_STEPS = 60  # they converge only linearly, but cost far less than a solve for each fold
-_CHORD_REVIEW = 6
 _ROUGH = 1e-6
 _OVERSHOOT = 100
 
@@ -167,54 +166,17 @@ class ConicRegion(Region):
         return position.state.kkt.binding(position.state.state)
 
     def fold_solver(self, hessian: Array, gradient: Array, position: Position) -> FoldSolver:
-        """Chord steps with the fit's Jacobian, corrected by Sherman–Morrison for each removed row."""
-        units, size = hessian.diagonal() ** -0.5, self.size
-        kkt = self._conditions(hessian, gradient, position.point, position.state.pair, units)
-        kkt, base = kkt.balanced(kkt.state(position.state.pair))
-        allowed, solve = tolerance(kkt.term_sizes(base), floor=1e-4) / 4, kkt.inverse(base)
-        inverse = solve(np.eye(len(base))) if kkt.dense else None
-        column = kkt.column[:size]
+        units, center, pair = hessian.diagonal() ** -0.5, position.point, position.state.pair
 
-        def chord(residuals: Array) -> Array:
-            return solve(residuals) if inverse is None else residuals @ inverse
+        def read(kkt: Kkt, pairs: Pair) -> tuple[Array, Array]:
+            return self._weights(kkt, pairs, units), self.force(pairs)
 
-        def solver(gradients: Array, removed: Array, notes: Array) -> tuple[Array, Array]:
-            change, rank_one = (
-                (gradients - gradient) * column / kkt.cost,
-                removed * column / np.sqrt(kkt.cost),
-            )
-            answer = chord(np.pad(rank_one, ((0, 0), (0, len(base) - size))))
-            answer /= 1 - row_dots(rank_one, answer[:, :size])[:, None]
-            states, done = np.tile(base, (len(gradients), 1)), np.zeros(len(gradients), bool)
-            open_, worst = np.flatnonzero([note is None for note in notes]), np.full(len(gradients), np.inf)
-            for count in range(_CHORD_STEPS):
-                state, vector = states[open_], rank_one[open_]
-                residual = kkt.residual(state)
-                residual[:, :size] += change[open_] - vector * row_dots(vector, state[:, :size])[:, None]
-                excess = (np.abs(residual) / allowed).max(axis=1, initial=0.0)
-                done[open_], going = excess <= 1, excess > 1
-                if count % _CHORD_REVIEW == 0:  # drop the folds that will not arrive in time
-                    rate = (excess / worst[open_]) ** (1 / _CHORD_REVIEW)
-                    going &= excess * rate ** (_CHORD_STEPS - count) < 1e3
-                    worst[open_] = excess
-                open_, step = open_[going], chord(residual[going])
-                if not len(open_):
-                    break
-                states[open_] -= step + answer[open_] * row_dots(vector[going], step[:, :size])[:, None]
-            pairs = kkt.firm_pair(states, base)
-            points, normals = self._weights(kkt, pairs, units), self.force(pairs)
-            for k in np.flatnonzero(~done):
-                smaller = hessian - np.outer(removed[k], removed[k])
-                np.fill_diagonal(smaller, np.maximum(smaller.diagonal(), EPS * hessian.diagonal()))
-                try:
-                    found = self._minimize(
-                        smaller, gradients[k], position.point, notes[k] or position.state.pair
-                    )
-                    notes[k], own, state = found.state
-                    points[k] = found.point if own.settled(state) else np.nan
-                    normals[k] = self.force(own.firm_pair(state, state))
-                except ConvergenceError:
-                    points[k] = np.nan
-            return points, normals
+        def alone(smaller: Array, own_gradient: Array, warm: Pair) -> tuple[Pair, Array, Array] | None:
+            try:
+                point, (found, kkt, state), _ = self._minimize(smaller, own_gradient, center, warm)
+            except ConvergenceError:
+                return None
+            return (found, point, self.force(kkt.firm_pair(state, state))) if kkt.settled(state) else None
 
-        return solver
+        kkt = self._conditions(hessian, gradient, center, pair, units)
+        return ConicFolds(kkt, pair, hessian, gradient, alone, read)

@@ -7,7 +7,7 @@ import numpy as np
 from cvx_expconcave.arrays import EPS32, Array
 from cvx_expconcave.objective import Curvature, Objective
 
-_COSTLY_HESSIAN = 5e5  # n·d² above which a Hessian costs more than the rest of an iteration
+_COSTLY_HESSIAN = 1e6  # n·d² above which a Hessian costs more than the rest of an iteration
 _SINGLE_PIVOT = 1e-3  # single precision resolves Cholesky pivots down to this share of the diagonal
 _LONGEST_MOVE = 1e7  # of a prediction in one step, beside its present size
 
@@ -32,8 +32,9 @@ def restrained(objective: Objective, hessian: Array, point: Array, gradient: Arr
 class Hessians:
     """Supplies Hessians as cheaply as the progress of the iteration allows."""
 
-    def __init__(self, objective: Objective, reuse: bool) -> None:
-        rows, self.objective = objective.rows, objective
+    def __init__(self, objective: Objective, reuse: bool, rough: bool = False) -> None:
+        """`rough` Hessians only lead to a start, so the first one's conditioning may stand for all."""
+        rows, self.objective, self.rough = objective.rows, objective, rough
         costly = rows.count * rows.width**2 > _COSTLY_HESSIAN
         self.reuse = reuse and costly
         in_range = ((rows.column_norms < 1e12) & (rows.column_norms > 1e-12)).all()
@@ -48,7 +49,11 @@ class Hessians:
             latest = latest._replace(anchor=point)
         elif latest is None or latest.anchor is not point or (latest.precision >= EPS32 and not self.single):
             latest = self.objective.curvature(point, self.single)
-            if self.single and not resolved(latest.matrix, _SINGLE_PIVOT):
+            if (
+                self.single
+                and (self.latest is None or not self.rough)
+                and not resolved(latest.matrix, _SINGLE_PIVOT)
+            ):
                 self.single = False
                 latest = self.objective.curvature(point)
         self.latest = latest
@@ -81,8 +86,5 @@ def secant_update(hessian: Array, step: Array, gradient_change: Array) -> Array:
     miss = (gradient_change - predicted) / np.sqrt(hessian.diagonal())
     if not (0.5 * expected < found < 2 * expected and miss @ miss < expected):
         return hessian
-    return (
-        hessian
-        + np.outer(gradient_change, gradient_change / found)
-        - np.outer(predicted, predicted / expected)
-    )
+    pair = np.array([gradient_change, predicted])
+    return hessian + pair.T @ (pair / [[found], [-expected]])

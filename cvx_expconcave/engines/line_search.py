@@ -1,5 +1,6 @@
 """How far to go towards the minimiser of the quadratic model."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ class Iterate(NamedTuple):
 
     @property
     def finite(self) -> bool:
-        return bool(np.isfinite(self.value) and np.isfinite(self.evaluation.gradient).all())
+        return math.isfinite(self.value) and bool(np.isfinite(self.evaluation.gradient).all())
 
 
 def visit(

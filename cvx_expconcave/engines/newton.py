@@ -17,11 +17,13 @@ from cvx_expconcave.engines.moments import solve_from_moments
 from cvx_expconcave.engines.solution import TARGET, Solution
 from cvx_expconcave.engines.start import first_iterate
 from cvx_expconcave.errors import ConvergenceError
+from cvx_expconcave.losses import CustomLoss, SquaredHinge
 from cvx_expconcave.objective import Objective
 
 ITERATIONS = 400
 _SMALL_STEP = 3e-10  # relative; from here on a certificate may succeed
-_NEARLY_DONE = 1e-3  # after a longer step a certificate is unlikely, so the rows' room is not measured
+# After a longer step a certificate is unlikely, so the rows' room is not measured.
+_NEARLY_DONE, _NEARLY_DONE_WITH_KINKS = 5e-6, 1e-3  # a piecewise quadratic ends abruptly
 _CHEAP_ITERATIONS = 12
 _SUSPECT_ITERATION = 25  # by now a slow descent may be an endless one
 
@@ -68,6 +70,9 @@ def _iterate(
 ) -> Solution:
     curvature, last, before = hessians.at(here.point), np.inf, here
     model = model_hessian(objective, curvature)
+    nearly_done = (
+        _NEARLY_DONE_WITH_KINKS if isinstance(objective.loss, SquaredHinge | CustomLoss) else _NEARLY_DONE
+    )
 
     def propose(H: Array) -> tuple[Position, float, float]:
         target = region.minimize_quadratic(H, here.evaluation.gradient, here.point, warm)
@@ -109,7 +114,7 @@ def _iterate(
         crawling = iteration >= _SUSPECT_ITERATION and not resolved(curvature.matrix, 1e-11)
         if here.position is not None and (stalled or crawling):
             return finish_carefully(objective, region, here.position, iterations - iteration)
-        anchor = None if hessians.reuse and size > _NEARLY_DONE else curvature.anchor
+        anchor = None if hessians.reuse and size > nearly_done else curvature.anchor
         before, here = here, advance(objective, here, target, anchor, False)
         warm, last = target, decrement
         if here.position is None and not here.value < before.value:  # a kink within rounding blocks the way

@@ -39,7 +39,7 @@ def _descend(
     enough: float,
 ) -> tuple[Iterate, Position]:
     """Newton steps with the guide's Hessians, until one is less than `enough` of the point. Uncertified."""
-    hessians = Hessians(guide, reuse=False)
+    hessians = Hessians(guide, reuse=False, rough=True)
     for _ in range(steps if here.finite else 0):
         hessian = model_hessian(guide, hessians.at(here.point))
         warm = region.minimize_quadratic(hessian, here.evaluation.gradient, here.point, warm)
