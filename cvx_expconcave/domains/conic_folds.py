@@ -91,7 +91,7 @@ class ConicFolds:
             attempt(chord, np.array(members))
 
         fruitless = 0
-        for k in np.flatnonzero(open_):
+        for k in np.flatnonzero(open_).tolist():
             if not open_[k]:
                 continue
             open_[k], smaller = False, self.hessian - np.outer(removed[k], removed[k])

@@ -27,6 +27,8 @@ class ActiveSetRegion(Region):
         self.limits, self.width, self.size = limits, width, size
         declared = assemble(limits, width, size)
         found = first_point(declared)
+        if found is None and declared.A[:, width:].any():  # an engine added those rows, not the user
+            raise ConvergenceError("no point was found in the restated domain")
         if found is None:
             raise explain_limits(limits, width)
         self.geometry, face = found

@@ -12,7 +12,7 @@ from cvx_expconcave.engines.matrix_free import iteration as matrix_free
 from cvx_expconcave.engines.matrix_free.costs import MOST_COLUMNS, USUAL_PRODUCTS, dense_cost, product_cost
 from cvx_expconcave.engines.matrix_free.scope import obstacle
 from cvx_expconcave.engines.solution import Solution
-from cvx_expconcave.errors import ConvergenceError, DataError
+from cvx_expconcave.errors import ConvergenceError, DataError, InfeasibleDomainError
 from cvx_expconcave.objective import Objective
 
 ENGINES = ("auto", "newton", "conic")
@@ -46,7 +46,7 @@ def solve(
     try:
         return _any_newton(objective, region, near)
     except ConvergenceError as error:
-        with suppress(ConvergenceError):
+        with suppress(ConvergenceError, InfeasibleDomainError):  # of the restated problem
             return margin.minimize(objective, region)
         count, width = objective.rows.count, objective.rows.width
         if engine == "newton" or count * width > _FALLBACK_ENTRIES or width > MOST_COLUMNS:

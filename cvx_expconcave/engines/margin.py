@@ -6,8 +6,7 @@ import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array
 from cvx_expconcave.data.rows import Block, MemoryRows, dense
-from cvx_expconcave.domains.feasibility import first_point
-from cvx_expconcave.domains.limits import Limit, assemble
+from cvx_expconcave.domains.limits import Limit
 from cvx_expconcave.domains.polytope import ActiveSetRegion
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.domains.support import Support
@@ -104,10 +103,7 @@ def _poisson(objective: Objective, region: ActiveSetRegion) -> Solution:
     rest, pinned = replace(objective, rows=MemoryRows(*zeros[:3])), np.log(y)
     for _ in range(_PINNINGS):
         pins = Limit("(pin)", "equal", pinned, X, range(len(y)))
-        limits = [*region.limits, pins]
-        if first_point(assemble(limits, region.width, region.size)) is None:
-            break
-        narrower = ActiveSetRegion(limits, region.width, region.size)
+        narrower = ActiveSetRegion([*region.limits, pins], region.width, region.size)
         if objective.regularizer.modulus:
             found = newton.minimize(replace(rest, loss=_exp_or_linear()), narrower)
         else:
