@@ -120,7 +120,7 @@ FINDS = [
     35, 120, 188, 210, 215, 240, 375, 417, 445, 470, 627, 658, 885, 1437, 1921, 2395, 3476, 3648, 3931,
     4463, 5689, 400440, 402680, 404018, 404290, 406600, 409510, 409585, 410047, 410370, 418960, 511310,
     511330, 513755, 602843,
-    700527, 707063, 707771, 718800,
+    700527, 707063, 707771, 718800, 913103, 921767,
 ]
 # fmt: on
 
@@ -130,7 +130,7 @@ def test_campaign_finds(seed):
     assert all(outcome.startswith("solved") for outcome in campaign.trial(seed))
 
 
-@pytest.mark.parametrize("seed", [100635, 100805, 102846, 103299, 104157, 109670, 208590, 209795])
+@pytest.mark.parametrize("seed", [100635, 100805, 102846, 103299, 104157, 109670, 208590, 209795, 905681])
 def test_campaign_finds_that_may_be_refused(seed):
     assert not set(campaign.trial(seed)) & set(campaign.FAULTS)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from cvx_expconcave.arrays import EPS, Array, row_dots
+from cvx_expconcave.arrays import EPS, Array, norm, row_dots
 from cvx_expconcave.conic.kkt import Kkt, Pair, tolerance
 
 _STEPS = 60  # they converge only linearly, but cost far less than a solve for each fold
@@ -15,11 +15,17 @@ _FRUITLESS = 3  # Jacobians in a row that serve fewer
 
 
 class Chord:
-    """Steps with the Jacobian at one solution, corrected by Sherman–Morrison for each removed row."""
+    """Steps with the Jacobian at one solution, corrected by Sherman–Morrison for each removed row.
 
-    def __init__(self, kkt: Kkt, pair: Pair) -> None:
+    What is left in the cones' equations may move the weights by at most `drift`.
+    """
+
+    def __init__(self, kkt: Kkt, pair: Pair, drift: float) -> None:
         self.kkt, self.base = kkt.balanced(kkt.state(pair), both_ways=True)
-        self.allowed = tolerance(self.kkt.term_sizes(self.base), floor=1e-4) / 4
+        size, terms = kkt.program.size, self.kkt.term_sizes(self.base)
+        self.allowed = tolerance(terms, floor=1e-4) / 4
+        response = 2 * np.abs(self.kkt.sensitivity(self.base)[0][:, size:])
+        self.allowed[size:] /= max(norm(response @ self.allowed[size:]) / (drift or 1e-300), 1.0)
         self.solve = self.kkt.inverse(self.base)
         self.inverse = self.solve(np.eye(len(self.base))) if kkt.dense else None
 
@@ -63,13 +69,14 @@ class ConicFolds:
         self,
         kkt: Kkt,
         pair: Pair,
+        drift: float,
         hessian: Array,
         gradient: Array,
         alone: Callable[[Array, Array, Pair], tuple[Pair, Array, Array] | None],
         read: Callable[[Kkt, Pair], tuple[Array, Array]],
     ) -> None:
         """`alone` solves one fold from a start. `read` gives the points and normals of some solutions."""
-        self.kkt, self.pair, self.first = kkt, pair, Chord(kkt, pair)
+        self.kkt, self.pair, self.drift, self.first = kkt, pair, drift, Chord(kkt, pair, drift)
         self.hessian, self.gradient, self.alone, self.read = hessian, gradient, alone, read
 
     def __call__(self, gradients: Array, removed: Array, notes: Array) -> tuple[Array, Array]:
@@ -104,6 +111,6 @@ class ConicFolds:
                     with suppress(
                         np.linalg.LinAlgError, RuntimeError
                     ):  # exactly singular, to numpy or SuperLU
-                        served = attempt(Chord(self.kkt, found[0]), np.flatnonzero(open_))
+                        served = attempt(Chord(self.kkt, found[0], self.drift), np.flatnonzero(open_))
                     fruitless = 0 if served >= _WORTHWHILE else fruitless + 1
         return points, normals

@@ -12,7 +12,7 @@ from cvx_expconcave.domains.active_set import Face, Geometry
 from cvx_expconcave.domains.conic_folds import ConicFolds
 from cvx_expconcave.domains.faces import face_frame
 from cvx_expconcave.domains.feasibility import empty_domain, smallest_conflict
-from cvx_expconcave.domains.region import FoldSolver, Frame, Position, Region, Response
+from cvx_expconcave.domains.region import FOLD_DRIFT, FoldSolver, Frame, Position, Region, Response
 from cvx_expconcave.errors import ConvergenceError, InfeasibleDomainError
 
 _ROUGH = 1e-6
@@ -139,8 +139,6 @@ class ConicRegion(Region):
         force = self.force(pair._replace(dual=dual))
         face = Face(position.point, fixed, np.zeros(self.size), active, np.zeros(len(active) + 1))
         frame = face_frame(self._polytope, face, gradient + force, scale)[0]
-        doubt = kkt.doubt(state)
-        doubt[: self.size] = 0  # the weights' own equation is the certificate's residual
         snapped = position.point - pair.x[: self.size]
         sizes = np.abs(pair.x) @ abs(program.P) + np.abs(program.c) + np.abs(dual) @ abs(program.A)
         response, determined = kkt.sensitivity(state)
@@ -149,10 +147,18 @@ class ConicRegion(Region):
             force=force,
             feasible=kkt.settled(state),
             force_noise=8 * EPS * sizes[: self.size],
-            drift=2 * norm(np.abs(response) @ doubt) + norm(snapped),
+            drift=self._drift(position, response),
             drift_cost=kkt.gap(state) + float(np.abs(gradient) @ np.abs(snapped)),
             response=Response(by_gradient, self.force(firm)) if determined else None,
         )
+
+    def _drift(self, position: Position, response: Array | None = None) -> float:
+        """How far the point may be from one that meets the cones' equations exactly."""
+        pair, kkt, state = position.state
+        response = kkt.sensitivity(state)[0] if response is None else response
+        doubt = kkt.doubt(state)
+        doubt[: self.size] = 0  # the weights' own equation is the certificate's residual
+        return 2 * norm(np.abs(response) @ doubt) + norm(position.point - pair.x[: self.size])
 
     def slide(self, position: Position, step: Array) -> Position | None:
         """Offer the subproblem a model whose minimiser on the face is the end of the step."""
@@ -166,17 +172,22 @@ class ConicRegion(Region):
         return position.state.kkt.binding(position.state.state)
 
     def fold_solver(self, hessian: Array, gradient: Array, position: Position) -> FoldSolver:
-        units, center, pair = hessian.diagonal() ** -0.5, position.point, position.state.pair
+        center, pair = position.point, position.state.pair
+        units = next(self._units(hessian, gradient, center, pair))
+        drift = FOLD_DRIFT * (self._drift(position) + 4 * EPS * norm(center))
 
         def read(kkt: Kkt, pairs: Pair) -> tuple[Array, Array]:
             return self._weights(kkt, pairs, units), self.force(pairs)
 
         def alone(smaller: Array, own_gradient: Array, warm: Pair) -> tuple[Pair, Array, Array] | None:
             try:
-                point, (found, kkt, state), _ = self._minimize(smaller, own_gradient, center, warm)
+                found = self._minimize(smaller, own_gradient, center, warm)
             except ConvergenceError:
                 return None
-            return (found, point, self.force(kkt.firm_pair(state, state))) if kkt.settled(state) else None
+            solution, kkt, state = found.state
+            if not (kkt.settled(state) and self._drift(found) <= drift):
+                return None
+            return solution, found.point, self.force(kkt.firm_pair(state, state))
 
         kkt = self._conditions(hessian, gradient, center, pair, units)
-        return ConicFolds(kkt, pair, hessian, gradient, alone, read)
+        return ConicFolds(kkt, pair, drift, hessian, gradient, alone, read)

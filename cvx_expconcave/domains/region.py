@@ -10,6 +10,7 @@ from cvx_expconcave.arrays import EPS, Array
 from cvx_expconcave.conic.program import ConeProgram
 from cvx_expconcave.domains.active_set import eliminate
 
+FOLD_DRIFT = 64  # how much further than the fit a fold may be moved by rounding in the constraints
 # Maps gradients, removed rows and notes to minimisers and normals; see `Region.fold_solver`.
 FoldSolver = Callable[[Array, Array, Array], tuple[Array, Array]]
 

@@ -28,7 +28,7 @@ def finish_carefully(objective: Objective, region: Region, warm: Position, itera
                 found = found._replace(gap=0.0)
             # At an exact fit the value is 0, and what rounding in the predictions leaves is the scale.
             exact_fit = not (objective.ridge * here.point).any()
-            scale = exact_fit * norm(here.point * np.sqrt(curvature.matrix.diagonal()))
+            scale = exact_fit * abs(here.point @ curvature.matrix @ here.point) ** 0.5
             noise = here.evaluation.value_noise + objective.prediction_noise(curvature, here.point) * scale
             if found.feasible and acceptable(
                 here.point, found.error_bound, found.gap, noise + here.penalty_noise

@@ -43,12 +43,19 @@ def certify(
     certificate = _certify(objective, frame, point, evaluation, curvature, careful, 0.0)
     if not careful:
         return certificate if certificate and certificate.strain <= 1 else None
+    predictions = abs(point @ curvature.matrix @ point) ** 0.5
     # Do without the rows whose curvature may vanish nearby, such as those on a hinge's margin.
     for least_room in EPS * (objective.rows.column_norms @ np.abs(point)) * np.array([1e2, 1e5, 1e8]):
         if certificate and certificate.strain > 1:
             fewer = objective.curvature(point, least_room=least_room)
             retry = _certify(objective, frame, point, evaluation, fewer, True, least_room)
-            certificate = retry if retry and retry.strain <= 1 else certificate
+            # Rows that are not on the margin to rounding could still gain along a direction that looks flat.
+            if (
+                retry
+                and retry.strain <= 1
+                and (retry.error_bound < np.inf or least_room <= 1e-6 * predictions)
+            ):
+                certificate = retry
     if certificate and not certificate.strain <= 1:
         certificate = certificate._replace(gap=np.inf, error_bound=np.inf)
     other = None

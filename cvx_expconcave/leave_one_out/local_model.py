@@ -7,7 +7,7 @@ import numpy as np
 
 from cvx_expconcave.arrays import EPS, EPS32, Array, norm
 from cvx_expconcave.data.rows import Block, dense
-from cvx_expconcave.domains.region import FoldSolver, Region, coordinates
+from cvx_expconcave.domains.region import FOLD_DRIFT, FoldSolver, Region, coordinates
 from cvx_expconcave.engines.hessians import model_hessian
 from cvx_expconcave.engines.metric import whiten, whiten_from_rows
 from cvx_expconcave.engines.solution import NEGLIGIBLE, Solution
@@ -108,7 +108,7 @@ def local_model(objective: Objective, region: Region, solution: Solution) -> Loc
     )
     # Constrained steps pass through H itself, so they inherit its rounding.
     skew = metric.error + bool(solver) * curvature.precision * float(H.diagonal() @ (basis**2).sum(axis=1))
-    drift = 64 * local.drift + 16 * EPS * norm(center)
+    drift = FOLD_DRIFT * local.drift + 16 * EPS * norm(center)
     attainable = 4 * solution.error_bound if local.careful and solution.error_bound < np.inf else 0.0
     return LocalModel(
         loss=objective.loss,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array
+from cvx_expconcave.arrays import Array, row_norms
 from cvx_expconcave.data.dataset import fetched_labels
 from cvx_expconcave.data.labels import quoted
 from cvx_expconcave.data.rows import Block, MemoryRows, block_rows
@@ -14,7 +14,7 @@ from cvx_expconcave.display import Progress
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.engines.choice import solve, with_hessian
 from cvx_expconcave.engines.matrix_free.row_space import row_space
-from cvx_expconcave.engines.solution import Solution
+from cvx_expconcave.engines.solution import ACCEPTED, NEGLIGIBLE, Solution
 from cvx_expconcave.errors import ConvergenceError, DataError, NoMinimizerError
 from cvx_expconcave.leave_one_out.iteration import Folds, closed_form, settle
 from cvx_expconcave.leave_one_out.local_model import LocalModel, local_model
@@ -125,6 +125,8 @@ def run_stages(
                 start[~np.isfinite(start).all(axis=1)] = model.center
             span = _span(batch)
             points, bounds = settle(model, own.select(span), stage.oracle, start)
+            rough = np.flatnonzero(bounds > NEGLIGIBLE)  # a fold may be far smaller than the fit
+            bounds[rough[bounds[rough] > ACCEPTED * row_norms(points[rough])]] = np.nan
             folds.points[span] = points
             folds.error_bounds[span] = bounds if model.unique else bounds + np.inf
             advance(int((~np.isnan(bounds)).sum()))
