@@ -168,3 +168,9 @@ def test_counts_that_cannot_both_be_pinned_are_solved_or_refused(seed, monkeypat
     spec = Spec("poisson", X, np.array([2.0, 5, 0, 0, 0]), np.ones(5), 0.0, True, -box, box)
     monkeypatch.setattr(campaign, "draw", lambda seed: spec)
     assert not set(campaign.trial(1)) & set(campaign.FAULTS)
+
+
+def test_a_restated_domain_with_no_point_is_not_blamed_on_the_user():
+    region = ce.ERM(ce.Squared(), np.eye(2), [1, 2], domain=ce.Box(0, 1)).region
+    with pytest.raises(ce.ConvergenceError, match="restated"):
+        region.extended(1, np.array([[1.0, 0, 1], [1, 0, -1]]), np.array([-1.0, -1]))
