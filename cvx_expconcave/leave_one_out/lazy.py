@@ -16,7 +16,7 @@ from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.dataset import fetched_labels
 from cvx_expconcave.data.lazy.parts import scratch_space
 from cvx_expconcave.data.lazy.rows import Chunk, DaskRows, SomeLabels, by_chunk
-from cvx_expconcave.data.rows import Block, MemoryRows, block_rows
+from cvx_expconcave.data.rows import MemoryRows, block_rows
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.engines.solution import Solution
 from cvx_expconcave.errors import ConvergenceError, DataError
@@ -48,7 +48,7 @@ def lazy_leave_one_out(
 ) -> LazyLeaveOneOut:
     rows = objective.rows
     assert isinstance(rows, DaskRows)
-    describe = partial(_describe, objective, solution)
+    describe = partial(assemble, objective, solution)
     near = objective
     if rows.count <= FEW_ROWS:
         near = replace(objective, rows=MemoryRows(*rows.take(slice(None))[:3], rows.column_norms))
@@ -70,12 +70,12 @@ def lazy_leave_one_out(
     own, labels = near.rows.take(hard), fetched_labels(row_labels, hard)
     later: Iterable[Stage] = itertools.chain(first, plan) if len(hard) else ()
     folds = solve_folds(near, region, solution, labels, own, model, later)
-    driver_share = describe(own, labels, folds)
+    driver_share = describe(labels, own, folds)
     answers = [
         (hard[span] - edge, Folds(folds.points[span], folds.error_bounds[span]))
         for span, edge in zip(by_chunk(rows.edges, hard), rows.edges)
     ]
-    nothing = describe(own.select(np.arange(0)), labels, open_folds(own.select(np.arange(0))))
+    nothing = describe(labels, own.select(np.arange(0)), open_folds(own.select(np.arange(0))))
     results = rows.chunks.map(partial(_finish, describe, rows.count), begun, answers)
     return LazyLeaveOneOut(
         results, rows.edges, row_labels, nothing, settled.plus(Overview.of(driver_share)), hard
@@ -88,14 +88,6 @@ def _require_few(rows: DaskRows, hard_count: int, cause: str) -> None:
             f"{cause} each of {hard_count:,} folds would need its own passes over the Dask data, and the "
             f"limit is {rows.most_taken:,}; ask for a sample of them with leave_one_out(rows=...)"
         )
-
-
-def _describe(
-    objective: Objective, solution: Solution, block: Block, labels: Sequence[Any], folds: Folds
-) -> LeaveOneOut:
-    """The in-memory result for the folds of some rows."""
-    alone = replace(objective, rows=MemoryRows(*block[:3], objective.rows.column_norms))
-    return replace(assemble(alone, solution, labels, None, folds), rows=block.position)
 
 
 def _first_stage(model: LocalModel, first: list[Stage], count: int, chunk: Chunk) -> Folds:
@@ -115,7 +107,7 @@ def _labels(chunk: Chunk, count: int) -> Sequence[Any]:
 def _outcome(describe: Callable[..., LeaveOneOut], count: int, chunk: Chunk, folds: Folds) -> _Outcome:
     is_open = np.isnan(folds.error_bounds)
     kept = np.flatnonzero(~is_open) if is_open.any() else slice(None)
-    result = describe(chunk.block.select(kept), _labels(chunk, count), Folds(*(part[kept] for part in folds)))
+    result = describe(_labels(chunk, count), chunk.block.select(kept), Folds(*(part[kept] for part in folds)))
     return _Outcome(Overview.of(result), chunk.block.position[is_open], int(is_open.sum()))
 
 
@@ -130,4 +122,4 @@ def _finish(
         raise ConvergenceError(
             "a fold that one worker settled was left open by another that rounds otherwise"
         )
-    return describe(chunk.block, _labels(chunk, count), folds)
+    return describe(_labels(chunk, count), chunk.block, folds)

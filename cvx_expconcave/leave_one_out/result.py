@@ -155,9 +155,8 @@ def own_predictions(X: Matrix, points: Array) -> Array:
 
 
 def assemble(
-    objective: Objective, solution: Solution, row_labels: Sequence[Any], positions: Array | None, folds: Folds
+    objective: Objective, solution: Solution, row_labels: Sequence[Any], own: Block, folds: Folds
 ) -> LeaveOneOut:
-    own = objective.rows.take(slice(None) if positions is None else positions)
     predictions = own.X @ solution.point, own_predictions(own.X, folds.points)
     return from_predictions(
         objective, solution, row_labels, own, *predictions, folds.error_bounds, folds.points

@@ -59,7 +59,7 @@ def leave_one_out(
         folds = Folds(space.widen(small.points), bounds)
         with Progress(count, "leave-one-out") as progress:
             refit_open(objective, region, solution, row_labels, own.position, folds, progress)
-        return assemble(objective, solution, labels, positions, folds)
+        return assemble(objective, solution, labels, own, folds)
     model = guiding_model(objective, region, solution, count)
     if model and model.loss.quadratic and model.unique and model.solver is None:
         pieces = (closed_form(model, block) for block in own.pieces(block_rows(own.X)))
@@ -69,7 +69,7 @@ def leave_one_out(
             return from_predictions(objective, solution, labels, own, fitted, held_out, bounds, points)
     plan = () if model is None else stages(model, rows, positions)
     folds = solve_folds(objective, region, solution, row_labels, own, model, plan)
-    return assemble(objective, solution, labels, positions, folds)
+    return assemble(objective, solution, labels, own, folds)
 
 
 def _quadratic_points(model: LocalModel, own: Block) -> Array:
