@@ -36,7 +36,7 @@ class Kernel:
         update_wrapper(self, function)
         self._function, self._portable = function, portable
         self._imported = _modified(function)
-        self.options = {"nogil": True, "error_model": "numpy", **options}
+        self._options = {"nogil": True, "error_model": "numpy", **options}
 
     @cached_property
     def _native(self) -> Any:
@@ -45,9 +45,9 @@ class Kernel:
         # After an upgrade, a running process would store its old code under the new file's date.
         current = _modified(self._function) == self._imported
         try:
-            return numba.njit(cache=current, **self.options)(self._function)
+            return numba.njit(cache=current, **self._options)(self._function)
         except RuntimeError:  # neither the install folder nor the user's cache is writable
-            return numba.njit(**self.options)(self._function)
+            return numba.njit(**self._options)(self._function)
 
     def __getattr__(self, name: str) -> Any:
         """What numba looks up when it finds this kernel in another."""

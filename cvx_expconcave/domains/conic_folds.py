@@ -108,9 +108,7 @@ class ConicFolds:
                 notes[k], points[k], normals[k] = found
                 if fruitless < _FRUITLESS and open_.sum() >= _WORTHWHILE:
                     served = 0
-                    with suppress(
-                        np.linalg.LinAlgError, RuntimeError
-                    ):  # exactly singular, to numpy or SuperLU
+                    with suppress(np.linalg.LinAlgError, RuntimeError):  # singular, to numpy or SuperLU
                         served = attempt(Chord(self.kkt, found[0], self.drift), np.flatnonzero(open_))
                     fruitless = 0 if served >= _WORTHWHILE else fruitless + 1
         return points, normals

@@ -8,10 +8,10 @@ import numpy as np
 from cvx_expconcave.arrays import EPS, Array, norm
 from cvx_expconcave.conic.kkt import Kkt, Pair
 from cvx_expconcave.conic.program import ConeProgram
-from cvx_expconcave.domains.active_set import Face, Geometry
 from cvx_expconcave.domains.conic_folds import ConicFolds
 from cvx_expconcave.domains.faces import face_frame
 from cvx_expconcave.domains.feasibility import empty_domain, smallest_conflict
+from cvx_expconcave.domains.geometry import Face, Geometry
 from cvx_expconcave.domains.region import FOLD_DRIFT, FoldSolver, Frame, Position, Region, Response
 from cvx_expconcave.errors import ConvergenceError, InfeasibleDomainError
 

@@ -7,7 +7,7 @@ import numpy as np
 from cvx_expconcave.arrays import Array, norm
 from cvx_expconcave.conic.program import ConeProgram
 from cvx_expconcave.conic.solvers import SOLVERS
-from cvx_expconcave.domains.active_set import Geometry
+from cvx_expconcave.domains.geometry import Geometry
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Region
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array, row_dots
-from cvx_expconcave.domains.active_set import Face, Geometry
+from cvx_expconcave.domains.geometry import Face, Geometry
 from cvx_expconcave.domains.region import Frame, coordinates
 
 

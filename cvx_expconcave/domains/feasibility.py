@@ -8,7 +8,8 @@ from typing import TypeVar
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array, norm
-from cvx_expconcave.domains.active_set import Face, Geometry, minimize
+from cvx_expconcave.domains.active_set import minimize
+from cvx_expconcave.domains.geometry import Face, Geometry
 from cvx_expconcave.domains.limits import Limit, assemble
 from cvx_expconcave.errors import InfeasibleDomainError
 

@@ -9,7 +9,7 @@ import numpy as np
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.conic.program import Labelled
 from cvx_expconcave.data.labels import Columns
-from cvx_expconcave.domains.active_set import Geometry
+from cvx_expconcave.domains.geometry import Geometry
 
 
 @dataclass(frozen=True)

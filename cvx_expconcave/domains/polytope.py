@@ -7,9 +7,10 @@ import numpy as np
 from cvx_expconcave.arrays import EPS, Array, norm
 from cvx_expconcave.conic.program import ConeProgram, compile_program
 from cvx_expconcave.data.labels import Columns
-from cvx_expconcave.domains.active_set import Face, minimize
+from cvx_expconcave.domains.active_set import minimize
 from cvx_expconcave.domains.faces import contains, face_frame
 from cvx_expconcave.domains.feasibility import explain_limits, first_point
+from cvx_expconcave.domains.geometry import Face
 from cvx_expconcave.domains.limits import Limit, assemble, row_limits
 from cvx_expconcave.domains.polytope_folds import PolytopeFolds
 from cvx_expconcave.domains.region import FoldSolver, Frame, Position, Region

@@ -3,8 +3,9 @@
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array, row_dots, whitener
-from cvx_expconcave.domains.active_set import Face, Geometry, minimize_each
+from cvx_expconcave.domains.active_set import minimize_each
 from cvx_expconcave.domains.faces import contains, face_frame
+from cvx_expconcave.domains.geometry import Face, Geometry
 
 
 class PolytopeFolds:

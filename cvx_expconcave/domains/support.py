@@ -9,8 +9,8 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array, Matrix, norm, row_dots, row_norms
 from cvx_expconcave.data.rows import dense
-from cvx_expconcave.domains.active_set import Geometry
 from cvx_expconcave.domains.enclosures import Enclosure, enclose, farthest
+from cvx_expconcave.domains.geometry import Geometry
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Region
 

@@ -9,7 +9,7 @@ import numpy as np
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.labels import Columns
 from cvx_expconcave.data.rows import dense
-from cvx_expconcave.domains.active_set import Face, Geometry
+from cvx_expconcave.domains.geometry import Face, Geometry
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Position, Region
 from cvx_expconcave.errors import DataError

@@ -7,7 +7,7 @@ import numpy as np
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.labels import Columns
 from cvx_expconcave.domains import Domain, Reals, Simplex
-from cvx_expconcave.domains.active_set import Geometry
+from cvx_expconcave.domains.geometry import Geometry
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Position, Region
 from cvx_expconcave.errors import ConvergenceError

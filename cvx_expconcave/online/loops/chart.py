@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.domains.active_set import Face, Geometry, eliminate
+from cvx_expconcave.domains.active_set import eliminate
+from cvx_expconcave.domains.geometry import Face, Geometry
 from cvx_expconcave.online.loops.dense import add_outer, dot, inner_kernel, multiply, outer_kernel
 
 _LEAST_PIVOT = 1e-7  # relative to the diagonal; below it an explicit inverse is too coarse

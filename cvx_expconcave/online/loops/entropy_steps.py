@@ -3,7 +3,8 @@
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array
-from cvx_expconcave.domains.active_set import Face, Geometry, minimize
+from cvx_expconcave.domains.active_set import minimize
+from cvx_expconcave.domains.geometry import Face, Geometry
 from cvx_expconcave.online.loops.callbacks import call
 from cvx_expconcave.online.loops.dense import dot, outer_kernel
 from cvx_expconcave.online.loops.record import PREDICTION, STEP_SIZE

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.domains.active_set import Face, Geometry
+from cvx_expconcave.domains.geometry import Face, Geometry
 from cvx_expconcave.online.loops.callbacks import call
 from cvx_expconcave.online.loops.chart import Chart
 from cvx_expconcave.online.loops.dense import dot, inner_kernel

@@ -9,7 +9,8 @@ goes back to `minimize`, as does a step every so often, which wipes out rounding
 import numpy as np
 
 from cvx_expconcave.arrays import EPS, Array
-from cvx_expconcave.domains.active_set import Face, Geometry, minimize
+from cvx_expconcave.domains.active_set import minimize
+from cvx_expconcave.domains.geometry import Face, Geometry
 from cvx_expconcave.online.loops.callbacks import call
 from cvx_expconcave.online.loops.chart import (
     CHURN,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.domains.active_set import Face, Geometry
+from cvx_expconcave.domains.geometry import Face, Geometry
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.domains.support import radius
 from cvx_expconcave.online.loops import tuning

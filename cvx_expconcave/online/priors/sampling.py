@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from cvx_expconcave.arrays import Array, norm, row_norms
-from cvx_expconcave.domains.active_set import Geometry
 from cvx_expconcave.domains.faces import contains
+from cvx_expconcave.domains.geometry import Geometry
 from cvx_expconcave.domains.polytope import PolytopeRegion
 from cvx_expconcave.domains.region import Region
 from cvx_expconcave.domains.support import Support

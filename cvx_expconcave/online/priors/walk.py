@@ -3,8 +3,8 @@
 import numpy as np
 
 from cvx_expconcave.arrays import Array, row_dots, row_norms
-from cvx_expconcave.domains.active_set import Geometry
 from cvx_expconcave.domains.feasibility import first_point
+from cvx_expconcave.domains.geometry import Geometry
 from cvx_expconcave.domains.region import coordinates
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.kernels import compiled
