@@ -171,8 +171,7 @@ class Learner(ABC):
 
     def read_rows(self, X: Any) -> Matrix:
         """New rows as numbers, with named columns put in the learner's order."""
-        # In one layout, since the rounding of a product depends on it.
-        return design_matrix(read_matching(X, self._started.reader.columns).values, False)
+        return read_matching(X, self._started.reader.columns).values
 
     def predict(self, X: Any) -> Array:
         """The prediction that it would make for each row if that row came next."""

@@ -13,7 +13,7 @@ from cvx_expconcave.auditor.fits.span import Span
 from cvx_expconcave.auditor.tally import around
 from cvx_expconcave.constants.hull import FoldBlock, Hull
 from cvx_expconcave.data.rows import Block, dense
-from cvx_expconcave.domains.region import Region
+from cvx_expconcave.domains.region import FOLD_DRIFT, Region
 from cvx_expconcave.engines.hessians import model_hessian
 from cvx_expconcave.engines.solution import Local
 from cvx_expconcave.erm import Fit
@@ -27,7 +27,7 @@ class Stationarity:
     def __init__(self, objective: Objective, span: Span, region: Region, hull: Hull, local: Local) -> None:
         self.loss, self.ridge, self.span, self.hull = objective.loss, objective.ridge, span, hull
         self.rounding = 4 * objective.rows.width * objective.summation_noise
-        self.at_fit, self.drift = objective.evaluate(hull.center), 64 * local.drift
+        self.at_fit, self.drift = objective.evaluate(hull.center), FOLD_DRIFT * local.drift
         hessian = model_hessian(objective, objective.curvature(hull.center))
         self.solver = region.fold_solver(hessian, self.at_fit.gradient, local.position)
         self.middle, self.spread = objective.rows.reduce(
