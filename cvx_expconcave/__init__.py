@@ -30,13 +30,26 @@ if TYPE_CHECKING:
         NoMinimizerError,
     )
     from cvx_expconcave.folds import LeaveOneOut
-    from cvx_expconcave.losses import CustomLoss, Logistic, Loss, Poisson, PortfolioLog, Squared, SquaredHinge
+    from cvx_expconcave.losses import (
+        Binomial,
+        CustomLoss,
+        Gamma,
+        Huber,
+        Logistic,
+        Loss,
+        Poisson,
+        PortfolioLog,
+        Squared,
+        SquaredHinge,
+        Tweedie,
+    )
     from cvx_expconcave.penalties import Penalty, Regularizer, Ridge
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ERM",
+    "Binomial",
     "Box",
     "Check",
     "Constants",
@@ -47,7 +60,9 @@ __all__ = [
     "Domain",
     "ExpConcaveError",
     "Fit",
+    "Gamma",
     "Groups",
+    "Huber",
     "InfeasibleDomainError",
     "L1Ball",
     "L2Ball",
@@ -67,6 +82,7 @@ __all__ = [
     "Simplex",
     "Squared",
     "SquaredHinge",
+    "Tweedie",
     "audit",
     "audit_loss",
     "audit_minimizers",

@@ -6,19 +6,23 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from cvx_expconcave.arrays import Array, frozen, largest
 from cvx_expconcave.certify.judge import require_unchanged
 from cvx_expconcave.certify.solution import Solution
 from cvx_expconcave.data.dataset import is_lazy, read_dataset
 from cvx_expconcave.data.design import Design
-from cvx_expconcave.data.intake import read_matching
+from cvx_expconcave.data.intake import predict_rows
 from cvx_expconcave.data.labels import unknown_name
+from cvx_expconcave.data.rows import Block
 from cvx_expconcave.data.selection import row_positions
 from cvx_expconcave.display import plain, ranking, table
 from cvx_expconcave.domains.base import Domain, as_domain
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.folds import LeaveOneOut, leave_one_out
 from cvx_expconcave.losses import Loss, as_loss
+from cvx_expconcave.losses.links import Link, link_of
 from cvx_expconcave.penalties import Penalty, Ridge, as_penalty
 from cvx_expconcave.problem import declaration
 from cvx_expconcave.problem.objective import Objective
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
     from cvx_expconcave.constants import Constants
 
 _ROWS_SHOWN = 12  # so that a printed fit fills less than a screen
+_ROWS_TRIED = 1_000  # of each block, to tell whether a loss is least at its target
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -48,6 +53,7 @@ class ERM:
         regularizer: `Ridge`, `Regularizer` or another `Penalty`.
         sample_weight: The weights sᵢ ≥ 0. A row of weight 0 is dropped.
         intercept: Whether to add an intercept, which is neither penalised nor constrained.
+        offset: A known term in each row's prediction, such as the logarithm of an exposure.
 
     >>> import cvx_expconcave as ce
     >>> ce.ERM(ce.Squared(), [[1.0], [1.0]], [2, 4], regularizer=ce.Ridge(0)).solve().w.round(9)
@@ -72,12 +78,13 @@ class ERM:
         regularizer: Penalty = Ridge(1.0),  # noqa: B008 (it is immutable)
         sample_weight: Any = None,
         intercept: bool = False,
+        offset: Any = None,
     ) -> None:
         loss, domain, regularizer = as_loss(loss), as_domain(domain), as_penalty(regularizer)
         read = read_dataset
         if is_lazy(X):
             from cvx_expconcave.data.lazy.intake import read_lazy_dataset as read
-        data = read(X, y, sample_weight, bool(intercept), loss)
+        data = read(X, y, sample_weight, offset, bool(intercept), loss)
         objective = Objective(loss, regularizer, domain, Design.centred(data.rows, data.columns))
         declaration.check(objective)
         vars(self).update(loss=loss, domain=domain, regularizer=regularizer, objective=objective)
@@ -271,13 +278,32 @@ class Fit(Result):
         """The active constraints by name, each with the fall in `objective` per unit of loosening."""
         return {name: price / self.problem.shape[0] for name, price in self.solution.binding.items()}
 
-    def predict(self, X: Any) -> Array:
-        """w·x + intercept for each row. A classifier favours `problem.classes[1]` where it is positive."""
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """w·x + intercept + offset by row. A classifier favours `problem.classes[1]` where it is positive."""
+        columns = self.problem.objective.design.columns
         if is_lazy(X):
             from cvx_expconcave.data.lazy.intake import lazy_predictions
 
-            return lazy_predictions(X, self.problem.objective.design.columns, self.w, self.intercept)
-        return read_matching(X, self.problem.objective.design.columns).values @ self.w + self.intercept
+            return lazy_predictions(X, columns, self.w, self.intercept, offset)
+        return (
+            predict_rows(X, columns, self.w, offset.compute() if is_lazy(offset) else offset) + self.intercept
+        )
+
+    def predict_mean(self, X: Any, offset: Any = None) -> Array:
+        """The prediction on the target's scale: for `Logistic`, the probability of `problem.classes[1]`.
+
+        >>> import numpy as np, cvx_expconcave as ce
+        >>> fit = ce.ERM(ce.Poisson(), [[0.0]] * 2, [3, 9], offset=np.log([1, 2]), intercept=True).solve()
+        >>> fit.predict_mean([[0.0]], offset=np.log(10)).round(6)
+        array([40.])
+        """
+        return self.link.mean(self.predict(X, offset))
+
+    @cached_property
+    def link(self) -> Link:
+        """How a prediction gives the target's mean. Raises `DataError` if nothing says."""
+        objective = self.problem.objective
+        return link_of(objective.loss, lambda: objective.rows.reduce(_some_targets, np.append))
 
     def leave_one_out(self, rows: Any = None) -> LeaveOneOut:
         """The refit without each row, or without each of the given rows (positions, labels or a mask)."""
@@ -309,6 +335,10 @@ class Fit(Result):
         if binding := self.binding.items():
             lines.append(ranking(("binding constraint", "shadow price"), binding, _ROWS_SHOWN // 2))
         return "\n".join(lines)
+
+
+def _some_targets(block: Block) -> Array:
+    return block.y[:: 1 + len(block) // _ROWS_TRIED]
 
 
 def certificate_lines(fit: Fit) -> list[str]:

@@ -4,6 +4,7 @@ import warnings
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 import cvx_expconcave as ce
 
@@ -49,6 +50,11 @@ DOMAINS = {
     ),
     **{name: (ce.Constraints(build), build) for name, build in CUSTOM.items()},
 }
+
+
+def opaque(expression):
+    """The loss in a form that cannot be differentiated, for the conic engine's own certificate."""
+    return ce.CustomLoss(lambda z, y: sparse.eye_array(len(y)) @ expression(z, y))
 
 
 def sample(loss, rows=60, columns=4, seed=0):

@@ -26,6 +26,8 @@ SLICE = {
     "margins": 8,
     "engines": 12,
     "grammar": 24,
+    "derived": 40,
+    "offsets": 20,
 }
 
 
@@ -180,7 +182,9 @@ def test_the_long_double_reference_is_as_accurate_as_it_says(loss, fields):
             regression(n=20, l2=0.5, cones=True, options={"solver": "SCS"}),
             {"conic engine, smooth", "region, conic"},
         ),
-        (regression(n=20, loss_form="expression"), {"conic engine, no derivatives", "folds, refit"}),
+        (regression(n=600, loss_form="expression"), {"Newton, derived", "folds, plain pass"}),
+        (regression(n=3_000, loss_form="expression"), {"folds, derived expansion"}),
+        (regression(n=20, loss_form="opaque"), {"conic engine, no derivatives", "folds, refit"}),
     ],
 )
 def test_paths_are_counted(spec, expected):

@@ -1,26 +1,29 @@
-"""A numerical check of a loss's formulas and of its exp-concavity.
+"""A check of a loss's exp-concavity, and of any formulas that came with it.
 
-A twice differentiable φ is α-exp-concave, meaning that exp(−αφ) is concave, where α ≤ φ″/φ′². A search can
-only overestimate the least ratio, so it may refute an α but never proves one.
+A twice differentiable φ is α-exp-concave, meaning that exp(−αφ) is concave, where α ≤ φ″/φ′². Branch and
+bound gives a point where that ratio is least, and a proved bound below it.
 """
 
 from typing import Any
 
 import numpy as np
 
+from cvx_expconcave.arrays import Array
 from cvx_expconcave.auditor.report import Check, Report
+from cvx_expconcave.calculus import Untraceable
 from cvx_expconcave.data.arguments import positive
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Loss, as_loss
-from cvx_expconcave.losses.sampled.ranges import least_alpha, search_margin
+from cvx_expconcave.losses.custom import SPOKEN
+from cvx_expconcave.losses.enclosures import inverse_alpha
 from cvx_expconcave.losses.verification import mismatches
 
 _NODES = 257  # tuned: odd, so that the middle of the interval is one
 _MOST_TARGETS = 256  # tuned: with the nodes, 65,000 evaluations of the loss
 _STATEMENTS = {
     "value": "|value − expression| ≤ rounding",
-    "derivative": "the derivative's distance from the expression's difference quotients ≤ rounding",
-    "second_derivative": "the second derivative's distance from the derivative's difference quotient ≤ 5%",
+    "slope": "the derivative's distance from the expression's ≤ rounding",
+    "curvature": "the second derivative's distance from the expression's ≤ rounding",
 }
 
 
@@ -55,39 +58,45 @@ def audit_loss(loss: Loss, low: float, high: float, y: Any = None, *, alpha: flo
         raise DataError(f"the targets of {loss} are -1 and +1")
     targets = targets[np.linspace(0, len(targets) - 1, min(len(targets), _MOST_TARGETS)).astype(int)]
     loss.verify_expression(targets)
+    loss = loss.frozen(targets)
     z, each = (grid.ravel() for grid in np.meshgrid(np.linspace(ends[0], ends[1], _NODES), targets))
     if (infinite := ~np.isfinite(loss.value(z, each))).any():
         k = int(np.argmax(infinite))
         raise DataError(f"the loss is not finite at z={z[k]:.6g}, y={each[k]:.6g}; narrow the interval")
 
+    found = mismatches(loss, z, each)
     checks = [
-        Check.not_applicable(name, "the loss has no derivatives", statement=text)
+        _formula_check(name, *found[name], z, each)
+        if name in found
+        else Check.not_applicable(SPOKEN[name], "no such formula was supplied", statement=text)
         for name, text in _STATEMENTS.items()
     ]
-    if loss.smooth:
-        checks, formulas = [], dict(zip(_STATEMENTS, (loss.value, loss.slope, loss.curvature)))
-        for name, (miss, allowed) in mismatches(loss, z, each).items():
-            undefined = np.isnan(formulas[name](z, each))
-            miss, allowed = np.where(undefined, np.inf, miss), np.where(undefined, 1.0, allowed)
-            k = int(np.argmax(np.nan_to_num(miss / allowed)))
-            witness = {"z": float(z[k]), "y": float(each[k])}
-            checks.append(
-                Check.compare(
-                    name, miss[k], allowed[k], statement=_STATEMENTS[name], searched=True, witness=witness
-                )
-            )
-    least, places = least_alpha(loss, np.full_like(targets, ends[0]), np.full_like(targets, ends[1]), targets)
-    k, claimed = (
-        int(np.argmin(least)),
-        float(np.finfo(float).tiny) if alpha is None else positive(alpha, "alpha"),
-    )
-    details: dict[str, Any] = {
-        "statement": "α ≤ φ″/φ′²",
-        "witness": {"z": float(places[k]), "y": float(targets[k])},
-    }
-    checks.append(
-        Check.compare(
-            "exp_concavity", claimed, least[k], search_margin(loss) * claimed / 2, searched=True, **details
-        )
-    )
+    claimed = float(np.finfo(float).tiny) if alpha is None else positive(alpha, "alpha")
+    checks.append(_exp_concavity(loss, ends, targets, claimed))
     return Report(tuple(checks), f"Audit of {loss} from {ends[0]:g} to {ends[1]:g}")
+
+
+def _formula_check(name: str, miss: Array, allowed: Array, z: Array, y: Array) -> Check:
+    k = int(np.argmax(miss / allowed))
+    details: dict[str, Any] = {
+        "statement": _STATEMENTS[name],
+        "witness": {"z": float(z[k]), "y": float(y[k])},
+    }
+    return Check.compare(SPOKEN[name], miss[k], allowed[k], searched=True, **details)
+
+
+@np.errstate(divide="ignore")
+def _exp_concavity(loss: Loss, ends: Array, targets: Array, claimed: float) -> Check:
+    statement = "α ≤ φ″/φ′²"
+    try:
+        found = inverse_alpha(*loss.traced(targets), *np.outer(ends, np.ones(len(targets))))
+    except Untraceable as error:
+        return Check.not_applicable("exp_concavity", str(error), statement=statement)
+    k = int(np.argmax(found.seen))
+    proved, seen = 1 / abs(found.bound.max()), 1 / abs(found.seen[k]) * (found.bound[k] < np.inf)
+    details: dict[str, Any] = {
+        "statement": statement,
+        "witness": {"z": float(found.place[k]), "y": float(targets[k])},
+    }
+    # Between the two lies what the search could not settle, and there the claim counts as searched.
+    return Check.compare("exp_concavity", claimed, seen, 1e-8 * claimed, searched=claimed > proved, **details)

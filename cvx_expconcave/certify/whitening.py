@@ -105,7 +105,7 @@ def whiten_from_rows(
         radii = np.maximum(loss.stability_radius(z, z, block.y) * np.sqrt(block.weight), 1e-300)
         radii[radii < least_radius] = np.inf  # those rows add no curvature, so they cannot lose any
         worst = [(np.sqrt(squares * block.weight) / radii).max(initial=0.0), -radii.min(initial=np.inf)]
-        slopes = objective.slope_sizes(loss.slope(z, block.y), block.y) * block.weight
+        slopes = objective.rounded((1,), block, z)[0].sizes * block.weight
         curvatures = objective.row_curvatures(block, point)
         sums = (
             slopes**2 @ squares,

@@ -91,7 +91,7 @@ def intercept_witness(objective: Objective, point: Array) -> Witness | None:
 def _kinks(objective: Objective, point: Array, reach: Array) -> Array:
     """Outward normals of the rows whose loss is straight to one side, and curves close by on the other."""
     loss = objective.loss
-    if loss.quadratic or loss.escape_reason:
+    if loss.parabolic or loss.escape_reason:
         return np.zeros((0, len(point)))
 
     def summarise(block: Block) -> Array:

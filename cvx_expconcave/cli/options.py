@@ -48,6 +48,15 @@ class Model:
     weight: Annotated[str | None, option("Model", "--weight", "COLUMN", "The column of sample weights.")] = (
         None
     )
+    offset: Annotated[
+        str | None,
+        option(
+            "Model",
+            "--offset",
+            "COLUMN",
+            "The column of a known term in each prediction, such as log exposure.",
+        ),
+    ] = None
     label: Annotated[str | None, option("Columns", "--id", "COLUMN", "The column that names the rows.")] = (
         None
     )

@@ -76,6 +76,7 @@ def fitted(source: Source, fitting: Fitting) -> Iterator[Fitted]:
             data.y,
             domain=declared.domain,
             sample_weight=data.weight,
+            offset=data.offset,
             intercept=data.loss != LossName.PORTFOLIO if fitting.intercept is None else fitting.intercept,
         )
         curve = penalty_path(problem, strengths) if strengths == "loo" or len(strengths) > 1 else None

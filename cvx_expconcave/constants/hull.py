@@ -55,6 +55,8 @@ def over_folds(
             return None
         points, errors = centring.centred(points), errors / gain + rounding
         lengths = np.sqrt(squared_row_norms(rows.X))
+        if rows.offset is not None:  # as the move that would round a prediction as much
+            errors = errors + 4 * EPS * np.abs(rows.offset) / np.where(lengths > 0, lengths, np.inf)
         held_out, bounded = rows.predict(points), errors < np.inf
         if np.isnan(held_out + errors).any():
             raise DataError("the folds hold NaN")
@@ -95,7 +97,7 @@ class Hull:
     centring: Centring
 
     def range(self, X: Matrix) -> tuple[Array, Array]:
-        """The least and the largest prediction for each row."""
+        """The least and the largest product with each row."""
         z, pad = X @ self.center, self.error * np.sqrt(squared_row_norms(X))
         changes = self.moves @ X.T
         reach = 0.0 if self.metric is None else self.rest * self.metric.dual(X)

@@ -132,7 +132,7 @@ def _survey(
             block, squares = block.select(np.flatnonzero(varies)), squares[varies]
         X, y, weight, position = block.X, block.y, block.weight, block.position
         with np.errstate(all="ignore"):
-            low, high = predictions(X)
+            low, high = block.plus_offset(predictions(X))
             high = np.maximum(low, high)  # rounding may cross them
             alpha, smoothness, slope, span, sigma = loss.constants(low, high, y)
             sigma = sigma / weight

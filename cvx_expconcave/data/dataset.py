@@ -10,12 +10,13 @@ from cvx_expconcave.data.intake import (
     Table,
     design_matrix,
     read_classes,
+    read_offset,
     read_table,
     read_vector,
     read_weights,
 )
 from cvx_expconcave.data.labels import Columns, quoted
-from cvx_expconcave.data.rows import MemoryRows, Rows
+from cvx_expconcave.data.rows import Block, MemoryRows, Rows
 from cvx_expconcave.errors import DataError
 
 
@@ -55,19 +56,26 @@ def is_lazy(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "map_overlap")
 
 
-def read_dataset(X: Any, y: Any, sample_weight: Any, intercept: bool, loss: Requirements) -> Dataset:
+def read_dataset(
+    X: Any, y: Any, sample_weight: Any, offset: Any, intercept: bool, loss: Requirements
+) -> Dataset:
     table = read_table(X)
-    y, sample_weight = (data.compute() if is_lazy(data) else data for data in (y, sample_weight))
+    y, sample_weight, offset = (
+        data.compute() if is_lazy(data) else data for data in (y, sample_weight, offset)
+    )
     targets, classes = read_targets(y, table.row_labels, loss)
-    rows = checked_rows(table, targets, read_weights(sample_weight, table.row_labels), intercept, loss)
+    weight, offset = read_weights(sample_weight, table.row_labels), read_offset(offset, table.row_labels)
+    rows = checked_rows(table, targets, weight, offset, intercept, loss)
     return Dataset(rows, table.columns, table.row_labels, classes)
 
 
 def checked_rows(
-    table: Table, targets: Array, weight: Array, intercept: bool, loss: Requirements
+    table: Table, targets: Array, weight: Array, offset: Array | None, intercept: bool, loss: Requirements
 ) -> MemoryRows:
     with np.errstate(all="ignore"):
-        rows = MemoryRows.of(design_matrix(table.values, intercept), targets, weight)
+        rows = MemoryRows(
+            Block(design_matrix(table.values, intercept), targets, weight, np.zeros(0, int), offset)
+        )
     # The column norms have seen every entry of positive weight, which spares a pass.
     if not (np.isfinite(rows.column_norms).all() and weight.all()):
         table.require_finite()

@@ -1,8 +1,8 @@
 """The design: what turns a point into a prediction for each row.
 
-A point v holds the weights w, then the intercept if there is one. Row i predicts xᵢ·v, where xᵢ ends in a 1
-for the intercept. Columns that lie far from 0 are stored centred, so v has the intercept of the centred
-rows; `centring.py` converts it, and gives the norm in which errors are bounded.
+A point v holds the weights w, then the intercept if there is one. Row i predicts xᵢ·v plus any offset,
+where xᵢ ends in a 1 for the intercept. Columns that lie far from 0 are stored centred, so v has the intercept
+of the centred rows; `centring.py` converts it, and gives the norm in which errors are bounded.
 """
 
 from dataclasses import dataclass, field
@@ -56,4 +56,5 @@ class Design:
     def expression(self, block: Block, variables: list[Any]) -> Any:
         """`Block.predict` in cvxpy's terms."""
         w = variables[0]
-        return block.X[:, : w.size] @ w + variables[1] if self.intercept else block.X @ w
+        z = block.X[:, : w.size] @ w + variables[1] if self.intercept else block.X @ w
+        return z if block.offset is None else z + block.offset

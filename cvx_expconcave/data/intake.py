@@ -189,6 +189,22 @@ def read_vector(data: Any, name: str, row_labels: Sequence[Any]) -> Array:
     return values
 
 
+def read_offset(data: Any, row_labels: Sequence[Any]) -> Array | None:
+    """A known term for each row's prediction, if there is one. One number stands for all of them."""
+    if data is None:
+        return None
+    if is_number(data):
+        data = np.full(len(row_labels), as_floats(data, "offset"))
+    return read_vector(data, "offset", row_labels)
+
+
+def predict_rows(X: Any, columns: Columns, w: Array, offset: Any) -> Array:
+    """w·x plus any offset, for new rows."""
+    table = read_matching(X, columns)
+    z = table.values @ w
+    return z if offset is None else z + read_offset(offset, table.row_labels)
+
+
 def read_weights(data: Any, row_labels: Sequence[Any]) -> Array:
     """A weight for each row. One number stands for all of them."""
     weight = read_chunk_weights(data, row_labels)

@@ -42,17 +42,27 @@ class Block:
     y: Array
     weight: Array
     position: Array  # among all the problem's rows
+    offset: Array | None = None  # a known term of each prediction
 
     def __len__(self) -> int:
         return len(self.y)
 
     def predict(self, point: Array) -> Array:
         """Each row's prediction at one point or, given a point for each row, at its own."""
-        return self.X @ point if point.ndim == 1 else products.paired_dots(self.X, point)
+        return self.plus_offset(self.X @ point if point.ndim == 1 else products.paired_dots(self.X, point))
+
+    def plus_offset(self, products: Any) -> Array:
+        """The predictions for some products of the rows, which run along the last axis."""
+        return np.asarray(products) if self.offset is None else products + self.offset
+
+    @property
+    def net_targets(self) -> Array:
+        """What least squares asks of the products with X."""
+        return self.y if self.offset is None else self.y - self.offset
 
     def predict_exactly(self, point: Array) -> Array:
-        """With each prediction rounded only once."""
-        return np.add(*transposed_product(self.X.T, point))
+        """With each prediction rounded only once, or twice with an offset."""
+        return self.plus_offset(np.add(*transposed_product(self.X.T, point)))
 
     def combination(self, factors: Array) -> Array:
         """Σ factorᵢ xᵢ."""
@@ -66,8 +76,8 @@ class Block:
         return products.gram_diagonal(self.X, self.weight)
 
     def select(self, which: Array | slice) -> "Block":
-        X = products.some_rows(self.X, which)
-        return Block(X, self.y[which], self.weight[which], self.position[which])
+        X, offset = products.some_rows(self.X, which), None if self.offset is None else self.offset[which]
+        return Block(X, self.y[which], self.weight[which], self.position[which], offset)
 
     def pieces(self, size: int) -> Iterator["Block"]:
         count = len(self)
@@ -82,10 +92,10 @@ class Block:
         return self if self.weight.all() else self.select(np.flatnonzero(self.weight))
 
     def with_matrix(self, X: Matrix) -> "Block":
-        return Block(X, self.y, self.weight, self.position)
+        return Block(X, self.y, self.weight, self.position, self.offset)
 
     def with_weight(self, weight: Array) -> "Block":
-        return Block(self.X, self.y, weight, self.position)
+        return Block(self.X, self.y, weight, self.position, self.offset)
 
     def without(self, position: int) -> "Block":
         """With the weight of one of the problem's rows set to 0, if it is among these."""
@@ -145,7 +155,7 @@ class MemoryRows(Rows):
 
     def __init__(self, block: Block, column_norms: Array | None = None) -> None:
         self.count, self.width = block.X.shape
-        self.whole = Block(block.X, block.y, block.weight, np.arange(self.count))
+        self.whole = Block(block.X, block.y, block.weight, np.arange(self.count), block.offset)
         self.blocks = [piece.weighted() for piece in self.whole.pieces(block_rows(block.X))]
         if column_norms is None:
             column_norms = np.sqrt(self.reduce(Block.squared_column_norms))

@@ -65,7 +65,7 @@ class Evaluator:
             self.implicit += [self.excess(constraint) for constraint in node.args[0].constraints]
             return self.value(node.args[0].objective.expr)
         arguments = [self.value(argument) for argument in node.args]
-        for constraint in _domain(node):
+        for constraint in atom_domain(node):
             if (
                 constraint.is_dcp()
             ):  # else the atom stands for its monotone extension, as the DCP rules take it
@@ -112,7 +112,7 @@ class Evaluator:
         return [np.maximum(side, _TINY) for side in sides]
 
 
-def _domain(atom: Any) -> list[Any]:
+def atom_domain(atom: Any) -> list[Any]:
     """cvxpy lists one for even powers such as x**2.0, though it rightly compiles them without."""
     p = float(atom.p.value) if isinstance(atom, Power) else 0.0
     return [] if p in _SQUARINGS or (type(atom) is Power and p > 0 and p % 2 == 0) else atom._domain()

@@ -62,8 +62,8 @@ class Expansion:
 
 
 @dataclass(frozen=True)
-class Proved:
-    """The errors of a loss with proved bounds, on rows of at least some range."""
+class Relative:
+    """The errors of a loss with `TaylorBounds`, on rows of at least some range."""
 
     taylor: TaylorBounds
     least_range: float
@@ -71,32 +71,3 @@ class Proved:
     def __call__(self, lengths: Array, padded: Array) -> tuple[Array, Array, Array]:
         error = self.taylor.taylor_error(lengths / self.least_range)
         return error, self.taylor.curvature_drift(padded / self.least_range), np.zeros(len(lengths))
-
-
-@dataclass(frozen=True)
-class Probed:
-    """Sampled errors of any smooth loss: for each radius, the norms of the Gram matrices of `probe`."""
-
-    radii: Array
-    misses: Array
-    changes: Array
-
-    def __call__(self, lengths: Array, padded: Array) -> tuple[Array, Array, Array]:
-        error, excess = (
-            np.append(norms, np.inf)[np.searchsorted(self.radii, reach)]
-            for norms, reach in ((self.misses, lengths), (self.changes, padded))
-        )
-        return error, np.zeros(len(lengths)), excess
-
-
-def probe(loss: Loss, rows: Whitened, radius: float, expanded: bool) -> Array:
-    """Under a step of this length, how far each sⱼφ″ gets from its expansion, and from its present value."""
-    Z, z, y, weight = rows.Z, rows.z, rows.y, rows.weight
-    with np.errstate(all="ignore"):
-        moves = np.outer([-radius, radius], row_norms(Z))
-        # The chords of φ′ show a peak of φ″ that lies between the ends.
-        changes = np.vstack([loss.curvature(z + moves, y), loss.slope_change(z, y, moves) / moves])
-        changes -= loss.curvature(z, y)
-        expected = np.vstack([moves, moves / 2]) * (loss.third(z, y) if expanded else 0.0)
-        worst = np.abs([changes - expected, changes]).max(axis=1)
-    return np.where(moves[1] > 0, weight * np.nan_to_num(worst, nan=1e100, posinf=1e100), 0.0)

@@ -103,7 +103,7 @@ def local_model(objective: Objective, region: Region, solution: Solution) -> Loc
     local, center = solution.local, solution.point
     if local is None:
         return None
-    current = objective.loss.quadratic or (local.hessian.anchor is center and local.hessian.precision < EPS32)
+    current = objective.loss.parabolic or (local.hessian.anchor is center and local.hessian.precision < EPS32)
     hessian = local.hessian._replace(anchor=center) if current else objective.hessian(center)
     H = model_hessian(objective, hessian)
     _, free, moves, _ = reduce_variables(region.equalities, H.diagonal() ** -0.5)

@@ -82,23 +82,26 @@ def sum_over_rows(
     return oracle
 
 
-def exact_rows(loss: Loss, rows: Whitened) -> Oracle:
-    """In double precision, with each row's curvature watched on its own. A loss not `proved` is sampled."""
+def exact_rows(loss: Loss, rows: Whitened, watched: bool = True) -> Oracle:
+    """In double precision. Unless each row's curvature is `watched`, the caller must bound its change."""
 
     def tile(part: Whitened) -> Callable[[Array, Array], Remainder]:
         Z, z, y, weight = part.Z, part.z, part.y, part.weight
         curvature, lengths, weighted = loss.curvature(z, y), row_norms(Z), Z * weight[:, None]
         weighted_squares = weight * lengths**2
-        # That in the differences of φ′, summed with random signs.
-        rounding = 4 * EPS * float(np.sqrt(weighted_squares * weight @ loss.slope(z, y) ** 2))
+        # That in the differences of φ′, summed with random signs. Closed forms give those without cancelling.
+        sizes = loss.slope(z, y) if loss.expansion else loss.rounded((1,), z, y)[0].sizes
+        rounding = 4 * EPS * float(np.sqrt(weighted_squares * weight @ sizes**2))
 
         def evaluate(moves: Array, pads: Array) -> Remainder:
             vector = (loss.slope_change(z, y, moves) - curvature * moves) @ weighted
+            errors, share = np.full(len(moves), rounding), np.full(len(moves), _SHARE)
+            if not watched:
+                return Remainder(vector, errors, *np.zeros((3, len(moves))))
             moved, reach = z + moves, pads[:, None] * lengths
             least, most = loss.curvature_range(moved - reach, moved + reach, y)
             change = np.maximum(curvature - least, most - curvature)
             excess = np.maximum(change - _SHARE * curvature, 0) @ weighted_squares
-            errors, share = np.full(len(moves), rounding), np.full(len(moves), _SHARE)
             return Remainder(vector, errors, share, excess, change @ weighted_squares)
 
         return evaluate

@@ -48,7 +48,7 @@ def leave_one_out(
         small = leave_one_out(space.objective, space.region, space.solution, row_labels, positions)
         return _widened(objective, region, solution, split, space, small)
     model = guiding_model(objective, region, solution, count)
-    if model and model.loss.quadratic and model.unique and model.solver is None:
+    if model and model.loss.parabolic and model.unique and model.solver is None:
         fitted, held_out, bounds = map(
             np.concatenate, zip(*(closed_form(model, piece) for piece in split.pieces()))
         )

@@ -30,7 +30,7 @@ def leverage(fit: Fit) -> Array:
     require_fit(fit)
     objective, point = fit.problem.objective, fit.solution.point
     if not objective.loss.smooth:
-        raise DataError("leverage needs the loss's derivative and second_derivative")
+        raise DataError(f"leverage needs the loss's derivative, but {objective.loss.shape.obstacle}")
     if objective.rows.width > MOST_COLUMNS:
         raise DataError(f"leverage needs the Hessian, which is limited to {MOST_COLUMNS:,} columns")
     root = _response_root(fit)

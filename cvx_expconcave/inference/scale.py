@@ -24,7 +24,7 @@ def strength_range(problem: ERM) -> tuple[float, float]:
     A strength far above both leaves nothing of the fit, and one far below both changes nothing.
     """
     least, total = _spreads(problem.objective)
-    curvature = _mean_curvature(problem, total)
+    curvature = _mean_curvature(problem.frozen(), total)
     return least * curvature, total * curvature
 
 
@@ -50,7 +50,7 @@ def _spreads(objective: Objective) -> tuple[float, float]:
 
 def _mean_curvature(problem: ERM, strength: float) -> float:
     """The mean φ″ at a strongly penalised fit, or 1 where there is none to measure."""
-    if problem.loss.quadratic or not problem.loss.smooth:
+    if problem.loss.quadratic or not problem.objective.loss.smooth:
         return 1.0
     try:
         point = problem.with_regularizer(Ridge(strength)).solve().solution.point

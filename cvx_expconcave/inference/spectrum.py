@@ -36,7 +36,7 @@ class Spectrum:
 
     def __init__(self, problem: ERM) -> None:
         block = problem.objective.rows.take().weighted()
-        X, y, roots = dense(block.X)[:, : problem.shape[1]], block.y, np.sqrt(block.weight)
+        X, y, roots = dense(block.X)[:, : problem.shape[1]], block.net_targets, np.sqrt(block.weight)
         self.intercept, self.centring = problem.intercept, problem.objective.design.centring
         self.total = block.weight.sum()
         shares = block.weight / self.total * self.intercept  # each row's leverage through the intercept

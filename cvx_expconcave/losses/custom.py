@@ -2,22 +2,24 @@
 
 from typing import Any
 
-import numpy as np
-
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.functions import UserFunction
 from cvx_expconcave.errors import DataError
-from cvx_expconcave.losses.base import Formula, Loss, checked_losses
+from cvx_expconcave.losses.base import Formula, Loss
+
+SPOKEN = {"value": "value", "slope": "derivative", "curvature": "second_derivative"}  # as its arguments
 
 
 class CustomLoss(Loss):
-    """Any DCP loss of the predictions.
+    """Any DCP loss of the predictions. Its derivatives and their bounds are derived from the expression.
 
     Args:
-        expression: Maps a cvxpy vector z and the array y to the convex loss of each row.
-        derivative: φ′(z, y) on numpy arrays. With `second_derivative`, it selects the Newton engine.
+        expression: Maps a cvxpy vector z and the targets y to the convex loss of each row.
+        derivative: φ′(z, y) on numpy arrays. Like the next two it is never needed, and is only checked.
         second_derivative: φ″(z, y) on numpy arrays.
-        value: φ(z, y) on numpy arrays. Optional: it only saves evaluating the expression.
+        value: φ(z, y) on numpy arrays.
+        link: "identity", "log" or "logit", if z is that function of the target's mean. `predict_mean` and
+            `jackknife_plus` need it, unless the loss is least at z = y.
 
     >>> import cvxpy as cp
     >>> import cvx_expconcave as ce
@@ -34,35 +36,23 @@ class CustomLoss(Loss):
         derivative: Formula | None = None,
         second_derivative: Formula | None = None,
         value: Formula | None = None,
+        *,
+        link: str | None = None,
     ) -> None:
         if (derivative is None) != (second_derivative is None):
             raise DataError("give both derivative and second_derivative, or neither")
-        self._expression = UserFunction(expression, "the loss's expression")
-        given = {"derivative": derivative, "second_derivative": second_derivative, "value": value}
-        self._formulas = {name: UserFunction(f, f"the loss's {name}") for name, f in given.items() if f}
+        self._expression, self.link = UserFunction(expression, "the loss's expression"), link
+        given = {"value": value, "slope": derivative, "curvature": second_derivative}
+        self._formulas = {
+            name: UserFunction(f, f"the loss's {SPOKEN[name]}") for name, f in given.items() if f
+        }
 
     def __repr__(self) -> str:
         return f"CustomLoss({self._expression!r})"
 
     @property
-    def smooth(self) -> bool:
-        return "derivative" in self._formulas
+    def supplied(self) -> dict[str, Formula]:
+        return dict(self._formulas)
 
     def expression(self, z: Any, y: Array) -> Any:
-        return checked_losses(self._expression(z, y), y)
-
-    def _apply(self, name: str, z: Any, y: Any) -> Array:
-        z, y = np.broadcast_arrays(np.asarray(z, float), np.asarray(y, float))
-        flat = self._formulas[name](z.ravel(), y.ravel())
-        return np.broadcast_to(np.asarray(flat, float), z.size).reshape(z.shape)
-
-    def value(self, z: Any, y: Any) -> Array:
-        with np.errstate(all="ignore"):
-            values = self._apply("value", z, y) if "value" in self._formulas else self.expression_value(z, y)
-        return np.where(np.isnan(values), np.inf, values)  # outside the loss's domain
-
-    def slope(self, z: Any, y: Any) -> Array:
-        return self._apply("derivative", z, y)
-
-    def curvature(self, z: Any, y: Any) -> Array:
-        return self._apply("second_derivative", z, y)
+        return self._expression(z, y)

@@ -1,4 +1,4 @@
-"""Losses with proved bounds on their Taylor remainders, which make leave-one-out linear in n.
+"""Losses whose Taylor remainders have bounds in closed form, relative to φ″. Their folds are the fastest.
 
 The defaults are for a generalised self-concordant loss (Bach, 2010): |φ‴| ≤ φ″, and here also |φ⁗| ≤ φ″. Then
 log φ″ changes no faster than z does, so for a move u with t = |u|:
@@ -16,19 +16,12 @@ from abc import abstractmethod
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.losses.base import Loss, TaylorBounds
+from cvx_expconcave.losses.base import TaylorBounds
+from cvx_expconcave.losses.closed_form import ClosedFormLoss
 
 
-class ExpandableLoss(Loss):
-    """A loss whose bounds are proved. Besides what `Loss` asks, it must give `third`.
-
-    If `value`, `slope` and `curvature` are static, they must be free of branches, since numba compiles the
-    same code for the online loops. With a parameter they are ordinary methods, which those loops call in
-    Python. If its infimum may not be attained, it must give `escape_signs` and `escape_reason`. Any other
-    override only sharpens or speeds a default.
-    """
-
-    proved, kinked = True, False
+class ExpandableLoss(ClosedFormLoss):
+    """It must give `third` too. Any other override only sharpens or speeds a default."""
 
     @property
     def expansion(self) -> TaylorBounds:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array
+from cvx_expconcave.losses.constants import LossConstants, margins
 from cvx_expconcave.losses.expandable import ExpandableLoss
-from cvx_expconcave.losses.intervals import LossConstants, margins
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,7 @@ class Logistic(ExpandableLoss):
     0.6931
     """
 
-    tested = True
-    targets = "classes"
+    targets, link = "classes", "logit"
     slope_cancels, exponential_tail = False, True
     escape_reason = "the data is separable"
 

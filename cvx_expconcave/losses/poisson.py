@@ -11,10 +11,9 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.intake import Table
-from cvx_expconcave.data.labels import quoted
-from cvx_expconcave.errors import DataError
+from cvx_expconcave.losses.base import require_targets
+from cvx_expconcave.losses.constants import LossConstants, exp_gap
 from cvx_expconcave.losses.expandable import ExpandableLoss
-from cvx_expconcave.losses.intervals import LossConstants, exp_gap
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Poisson(ExpandableLoss):
     1.0
     """
 
-    tested = True
+    link = "log"
     exponential_tail = True
     escape_reason = "the rows with a count of 0 are separable from the others"
 
@@ -60,9 +59,7 @@ class Poisson(ExpandableLoss):
         return LossConstants(np.minimum(alpha(low), alpha(high)), np.exp(high), slope, span, sigma)
 
     def validate(self, table: Table, y: Array) -> None:
-        if (y < 0).any():
-            row = quoted(table.row_labels[int(np.argmax(y < 0))])
-            raise DataError(f"the Poisson loss needs y ≥ 0, but y is negative in row {row}")
+        require_targets(y >= 0, "the Poisson loss needs y ≥ 0", "negative", table)
 
     def curvature_range(self, low: Array, high: Array, y: Array) -> tuple[Array, Array]:
         return np.exp(low), np.exp(high)

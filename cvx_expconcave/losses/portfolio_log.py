@@ -13,8 +13,8 @@ from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.intake import Table
 from cvx_expconcave.data.labels import quoted
 from cvx_expconcave.errors import DataError
+from cvx_expconcave.losses.constants import LossConstants, log_gap
 from cvx_expconcave.losses.expandable import ExpandableLoss
-from cvx_expconcave.losses.intervals import LossConstants, log_gap
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,6 @@ class PortfolioLog(ExpandableLoss):
     inf
     """
 
-    tested = True
     targets = "none"
     escape_reason = "the domain allows a position that never loses, at any size"
     barrier_reason = "every portfolio in the domain is ruined in some period"

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.losses.base import Loss
-from cvx_expconcave.losses.intervals import LossConstants
+from cvx_expconcave.losses.base import Shape
+from cvx_expconcave.losses.closed_form import ClosedFormLoss
+from cvx_expconcave.losses.constants import LossConstants
 
 
 @dataclass(frozen=True)
-class Squared(Loss):
+class Squared(ClosedFormLoss):
     """½(z − y)².
 
     >>> Squared().value(3.0, 1.0)
     2.0
     """
 
-    tested = True
-    proved = quadratic = True
-    kinked = slope_cancels = False  # z − y is exact where it cancels
+    link, quadratic, shape = "identity", True, Shape(None, kinked=False, parabolic=True)
+    slope_cancels = False  # z − y is exact where it cancels
 
     @staticmethod
     def value(z: Any, y: Any) -> Any:

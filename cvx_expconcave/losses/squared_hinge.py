@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array
+from cvx_expconcave.losses.base import Shape
+from cvx_expconcave.losses.constants import LossConstants, margins
 from cvx_expconcave.losses.expandable import ExpandableLoss
-from cvx_expconcave.losses.intervals import LossConstants, margins
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,8 @@ class SquaredHinge(ExpandableLoss):
     4.0
     """
 
-    tested = True
     targets = "classes"
-    hinge = kinked = True
+    hinge, shape = True, Shape(None, kinked=True)
     slope_cancels = False
 
     @staticmethod

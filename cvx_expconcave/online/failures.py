@@ -18,7 +18,7 @@ def step_failure(loss: Loss, table: Table, row: int, w: Array, z: float, y: Arra
 
     def finite(prediction: float) -> bool:
         at = np.array([prediction])
-        slope = loss.slope(at, y) if loss.smooth else 0.0
+        slope = loss.slope(at, y) if loss.smooth or loss.supplied else 0.0
         return bool(np.isfinite(loss.value(at, y)) & (slope**2 * (x @ x) < _LARGEST))
 
     if finite(z) or np.isnan(z):

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from copy import copy
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
@@ -16,19 +17,21 @@ from cvx_expconcave.data.intake import (
     design_matrix,
     in_column_order,
     order_classes,
+    predict_rows,
     read_matching,
+    read_offset,
     read_table,
 )
 from cvx_expconcave.data.labels import Columns
-from cvx_expconcave.data.products import dense
 from cvx_expconcave.display import Progress, plain
 from cvx_expconcave.domains.base import Domain, as_domain
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Loss, as_loss
-from cvx_expconcave.losses.verification import ROWS_VERIFIED, verify_derivatives
+from cvx_expconcave.losses.verification import verify_batch
+from cvx_expconcave.online.examples import Examples
 from cvx_expconcave.online.failures import step_failure
-from cvx_expconcave.online.loops.callbacks import native_formulas
 from cvx_expconcave.online.loops.dense import add_rows
+from cvx_expconcave.online.loops.derivatives import scalar_value
 from cvx_expconcave.online.loops.record import PREDICTION, new_record
 from cvx_expconcave.online.reading import Reader, as_row, declared_signs
 from cvx_expconcave.online.run import Run
@@ -57,7 +60,8 @@ def positive_or_none(value: Any, name: str) -> float | None:
 class Learner(ABC):
     """Plays a point of a domain, sees an example, pays its loss, and moves.
 
-    `run` and `update` both carry on from the examples seen so far. A learner pickles at any time.
+    `run` and `update` both carry on from the examples seen so far. A learner pickles at any time. It keeps
+    the loss as that was at its first example.
 
     >>> import cvx_expconcave as ce
     >>> learner = ce.online.ProjectedGradient(ce.Squared(), ce.Box(0, 3), step_size=0.5)
@@ -67,16 +71,24 @@ class Learner(ABC):
 
     _settings: ClassVar[tuple[str, ...]]  # the attributes that `repr` shows
     _needs_derivatives: ClassVar[bool] = True
+    _takes_offset: ClassVar[bool] = True
 
     def __init__(self, loss: Loss, domain: Domain | None, classes: Any = None) -> None:
         loss = as_loss(loss)
-        if self._needs_derivatives and not loss.smooth:
-            raise DataError(f"{type(self).__name__} needs the loss's derivative and second_derivative")
+        obstacle = None
+        with suppress(DataError):  # the expression may need the targets that are to come
+            obstacle = loss.shape.obstacle
+        self._require_slope(loss, obstacle)
         if classes is not None and loss.targets != "classes":
             raise DataError(f"{loss} takes no classes")
         self.loss, self.domain = loss, self._admit(as_domain(domain))
         self._declared = declared_signs(classes)
         self._stream: Stream | None = None
+
+    def _require_slope(self, loss: Loss, obstacle: str | None) -> None:
+        """A user who gives derivatives for a loss with a kink has asked for subgradients."""
+        if self._needs_derivatives and obstacle and "slope" not in loss.supplied:
+            raise DataError(f"{type(self).__name__} needs the loss's derivative, but {obstacle}")
 
     def _admit(self, domain: Domain) -> Domain:
         """The domain that the learner plays in, given the user's."""
@@ -90,7 +102,7 @@ class Learner(ABC):
         """The state before any example. It has the next iterate as `point`, and a `copy` method."""
 
     @abstractmethod
-    def _advance(self, state: Any, region: Region, X: Array, y: Array, played: Array, record: Array) -> int:
+    def _advance(self, state: Any, region: Region, examples: Examples, played: Array, record: Array) -> int:
         """Learn from the rows, changing `state` in place. Returns how many it got through."""
 
     def copy(self) -> Self:
@@ -187,12 +199,14 @@ class Learner(ABC):
         """Weights as numbers, with those of a pandas series put in the learner's order."""
         return in_column_order(w, self._started.reader.columns)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, offset: Any = None) -> Array:
         """The prediction that it would make for each row if that row came next."""
-        return self.read_rows(X) @ self.w
+        return predict_rows(X, self._started.reader.columns, self.w, offset)
 
-    def run(self, X: Any, y: Any = None) -> Run:
+    def run(self, X: Any, y: Any = None, offset: Any = None) -> Run:
         """Learn from the rows in order. If any row is bad, it raises and learns from none.
+
+        `offset` is a known term in each row's prediction.
 
         >>> import cvx_expconcave as ce
         >>> learner = ce.online.ProjectedGradient(ce.Squared(), step_size=0.5)
@@ -200,78 +214,75 @@ class Learner(ABC):
         array([[0.],
                [2.]])
         """
-        stream, table, targets = self._read(X, y)
+        stream, table, examples = self._read(X, y, offset)
         count, width = table.values.shape
         if count * width > _MOST_ITERATE_ENTRIES:
             raise DataError(
                 f"a run keeps at most {_MOST_ITERATE_ENTRIES:,} weights; pass the rows in batches"
             )
-        rows = design_matrix(table.values, False)
         played, record = np.empty((count, width)), new_record(count)
         state, done = stream.state.copy(), 0
         block = 16 + _BLOCK_WORK // (width + 32) ** 2
         with Progress(count, "learning") as progress:
             for first in range(0, count, block):
                 part = slice(first, first + block)
-                some = dense(rows[part])
+                some = examples.part(part)
                 notes = record[:, part].copy()
-                done += self._advance(state, stream.region, some, targets[part], played[part], notes)
+                done += self._advance(state, stream.region, some, played[part], notes)
                 record[:, part] = notes
-                if done < first + len(some):
+                if done < first + len(some.y):
                     break
-                progress.advance(len(some))
-        losses = self._losses(stream.steps, table, played, record[PREDICTION], targets, done)
+                progress.advance(len(some.y))
+        record[PREDICTION] = examples.plus_offset(record[PREDICTION])
+        losses = _losses(examples, table, played, record[PREDICTION], done)
         self._keep(stream, state, played, float(losses.sum()))
         z, steps, errors, weights, retuned = record
         by_row = played, losses, z, steps, errors, weights, retuned == 1
         learner = copy(self)
-        learner.loss = self.loss.frozen()  # a run's regret is under the loss that it paid
-        return Run(learner, rows, targets, table.row_labels, *by_row)
+        learner.loss = examples.loss  # a run's regret is under the loss that it paid
+        return Run(learner, *examples[1:], table.row_labels, *by_row)
 
-    def update(self, x: Any, y: Any = None) -> Array:
+    def update(self, x: Any, y: Any = None, offset: Any = None) -> Array:
         """Learn from one example, and return the next weights. A bad example raises and changes nothing.
 
         `x` is a vector, a series or a mapping by column name, or a frame or sparse matrix of one row.
         """
         stream = self._stream
-        if stream and (plain_example := stream.reader.read_plain(x, y, stream.steps)):
-            row, target = plain_example
+        if stream and stream.steps and (plain_example := stream.reader.read_plain(x, y, stream.steps)):
+            example = Examples(stream.reader.loss, *plain_example, self._read_offset(offset, (stream.steps,)))
         else:
-            stream, table, target = self._read(as_row(x), None if y is None else np.ravel(y), (self.steps,))
-            row = design_matrix(table.values, False)
-        state, played, record = stream.state.copy(), np.empty(row.shape), np.empty((5, 1))
-        done = self._advance(state, stream.region, row, target, played, record)
-        native = native_formulas(type(self.loss))
-        loss = native[0](record.item(PREDICTION), target.item()) if native and done else math.nan
-        if not math.isfinite(loss):
-            table = Table(row, stream.reader.columns, (stream.steps,))
-            loss = self._losses(stream.steps, table, played, record[PREDICTION], target, done).item()
+            target, offset = (None if given is None else np.ravel(given) for given in (y, offset))
+            stream, _, example = self._read(as_row(x), target, offset, (self.steps,))
+        state, played, record = stream.state.copy(), np.empty(example.X.shape), np.empty((5, 1))
+        done = self._advance(state, stream.region, example, played, record)
+        z = example.plus_offset(record[PREDICTION])
+        loss = scalar_value(example.loss, z.item(), example.y.item()) if done else math.nan
+        if not (math.isfinite(loss) and (example.loss.tested or stream.steps & (stream.steps - 1))):
+            table = Table(example.X, stream.reader.columns, (stream.steps,))
+            loss = _losses(example, table, played, z, done).item()
         self._keep(stream, state, played, loss)
         return state.point.copy()
 
-    def _read(self, X: Any, y: Any, row_labels: Sequence[Any] | None = None) -> tuple[Stream, Table, Array]:
+    def _read(
+        self, X: Any, y: Any, offset: Any, row_labels: Sequence[Any] | None = None
+    ) -> tuple[Stream, Table, Examples]:
         table = read_table(X)
         stream = self._stream or self._open(table.columns)
         if table.columns != stream.reader.columns:
             table = read_matching(X, stream.reader.columns)
         table = Table(table.values, table.columns, row_labels or table.row_labels)
         reader, targets = stream.reader.read(table, y)
-        return stream._replace(reader=reader), table, targets
+        if not (stream.steps or self.loss.tested):
+            reader = reader._replace(loss=(loss := self.loss.frozen(targets)))
+            self._require_slope(loss, loss.shape.obstacle)
+        offset = self._read_offset(offset, table.row_labels)
+        examples = Examples(reader.loss, design_matrix(table.values, False), targets, offset)
+        return stream._replace(reader=reader), table, examples
 
-    def _losses(self, steps: int, table: Table, played: Array, z: Array, y: Array, done: int) -> Array:
-        """The loss on each row. Raises for the first row that could not be learnt from."""
-        loss, seen = self.loss, slice(0, done + 1)
-        with np.errstate(all="ignore"):
-            losses = loss.value(z[seen], y[seen])
-            if done == len(z) and np.isfinite(losses).all():
-                # A user's formulas are checked on every batch, and ever more rarely on a stream.
-                if not loss.tested and (done > 1 or steps & (steps - 1) == 0):
-                    some = slice(None, None, 1 + done // ROWS_VERIFIED)
-                    loss.verify_expression(y[some])
-                    verify_derivatives(loss, z[some], y[some])
-                return losses
-            row = int(np.argmin(np.append(np.isfinite(losses[:done]), False)))
-            raise step_failure(loss, table, row, played[row], z[row], y[row : row + 1])
+    def _read_offset(self, offset: Any, row_labels: Sequence[Any]) -> Array | None:
+        if offset is not None and not self._takes_offset:
+            raise DataError(f"{type(self).__name__} takes no offset")
+        return read_offset(offset, row_labels)
 
     def _keep(self, stream: Stream, state: Any, played: Array, loss: float) -> None:
         steps, total = stream.steps + len(played), add_rows(stream.total, played)
@@ -283,6 +294,23 @@ class Learner(ABC):
         ]
         seen = f" after {self.steps:,} steps" if self.steps else ""
         return plain(f"{type(self).__name__}({', '.join([str(self.loss), str(self.domain), *given])}){seen}")
+
+
+@np.errstate(all="ignore")
+def _losses(examples: Examples, table: Table, played: Array, z: Array, done: int) -> Array:
+    """The loss on each row. Raises for the first row that could not be learnt from.
+
+    A user's loss is checked here: on every batch, and ever more rarely on a stream.
+    """
+    loss, y, seen = examples.loss, examples.y, slice(0, done + 1)
+    losses = loss.value(z[seen], y[seen])
+    if done < len(z) or not np.isfinite(losses).all():
+        loss.verify_expression(y)  # which would be the first cause
+        row = int(np.argmin(np.append(np.isfinite(losses[:done]), False)))
+        raise step_failure(loss, table, row, played[row], z[row], y[row : row + 1])
+    if not loss.tested:
+        verify_batch(loss, z, y, losses)
+    return losses
 
 
 class FirstOrderLearner(Learner):

@@ -8,8 +8,8 @@ import numpy as np
 
 from cvx_expconcave.arrays import MOST_COLUMNS, Array
 from cvx_expconcave.data.labels import Columns
-from cvx_expconcave.data.products import dense
 from cvx_expconcave.errors import DataError
+from cvx_expconcave.online.examples import Examples
 from cvx_expconcave.online.learner import Learner
 from cvx_expconcave.online.loops.active_set import work_space
 from cvx_expconcave.online.loops.callbacks import Callbacks
@@ -83,10 +83,15 @@ class QuadraticLearner(Learner):
     def _first_state(self, region: Region, columns: Columns) -> State:
         return State.first(*self._rule(region), region)
 
-    def _advance(self, state: State, region: Region, X: Array, y: Array, played: Array, record: Array) -> int:
+    def _advance(self, state: State, region: Region, examples: Examples, played: Array, record: Array) -> int:
         callbacks = Callbacks()
-        addresses = *callbacks.derivatives(self.loss), state.conic_address(region, callbacks)
-        done = self._loop(*state[:-1], work_space(region.size), *addresses, X, y, played, record)
+        model = (
+            *state[:-1],
+            work_space(region.size),
+            examples.derivatives,
+            state.conic_address(region, callbacks),
+        )
+        done = self._loop(*model, examples.X, examples.net_targets, played, record)
         callbacks.check()
         return done
 
@@ -100,7 +105,7 @@ class QuadraticLearner(Learner):
         region = self.region
         state, first = self._first_state(region, self._started.reader.columns), 0
         for row in np.union1d(np.flatnonzero(run.retuned), [0]):
-            X, y = dense(run.X[first : row + 1]).copy(), run.y[first : row + 1].copy()
-            self._advance(state, region, X, y, np.empty(X.shape), new_record(len(X)))
+            some = Examples(run.learner.loss, run.X, run.y, run.offset).part(np.arange(first, row + 1))
+            self._advance(state, region, some, np.empty(some.X.shape), new_record(len(some.y)))
             first = row + 1
             yield int(row), state.vectors[SMOOTHING].copy()

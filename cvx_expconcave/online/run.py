@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cvx_expconcave.arrays import Array, Matrix, frozen, largest
-from cvx_expconcave.data.intake import with_column_names
+from cvx_expconcave.data.intake import predict_rows, with_column_names
 from cvx_expconcave.data.labels import label_index
 from cvx_expconcave.display import table
 from cvx_expconcave.erm import ERM, Fit
@@ -39,6 +39,7 @@ class Run(Result):
     _learner: "Learner"
     X: Matrix
     y: Array  # class labels are −1 and +1 here
+    offset: Array | None
     row_labels: Sequence[Any]
     iterates: Array
     losses: Array
@@ -63,7 +64,7 @@ class Run(Result):
         learner = self._learner
         X = with_column_names(self.X, learner.columns)
         y = None if learner.loss.targets == "none" else self.y
-        return ERM(learner.loss, X, y, domain=learner.region.domain, regularizer=Ridge(0))
+        return ERM(learner.loss, X, y, domain=learner.region.domain, regularizer=Ridge(0), offset=self.offset)
 
     @cached_property
     def best(self) -> Fit:
@@ -89,18 +90,21 @@ class Run(Result):
 
     def regrets_against(self, w: Array) -> Array:
         """The loss paid up to each row, less that of the weights `w` on the same rows."""
-        return np.cumsum(
-            self.losses - self._learner.loss.value(self.X @ self._learner.read_weights(w), self.y)
-        )
+        z = self.plus_offset(self.X @ self._learner.read_weights(w))
+        return np.cumsum(self.losses - self._learner.loss.value(z, self.y))
+
+    def plus_offset(self, products: Any) -> Array:
+        """The predictions for some products of the rows, which run along the last axis."""
+        return np.asarray(products) if self.offset is None else products + self.offset
 
     @property
     def regret(self) -> float:
         """The total loss, less that of the best fixed point."""
         return float(self.regrets[-1])
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, offset: Any = None) -> Array:
         """The predictions of `average`. A classifier favours `learner.classes[1]` where they are positive."""
-        return self._learner.read_rows(X) @ self.average
+        return predict_rows(X, self._learner._started.reader.columns, self.average, offset)
 
     def to_frame(self) -> "pd.DataFrame":
         """The iterates, with the user's row and column labels."""

@@ -39,7 +39,7 @@ def dense_cost(objective: Objective) -> float:
     gram = (
         _DENSE_PAIR * rows.count * rows.width**2 if pairs is None else _SPARSE_PAIR * pairs + 200 * rows.count
     )
-    hessians, steps = (1, 3) if objective.loss.quadratic else (3, 12)
+    hessians, steps = (1, 3) if objective.loss.parabolic else (3, 12)
     return hessians * gram + steps * (product_cost(rows) + 0.03 * rows.width**3)
 
 

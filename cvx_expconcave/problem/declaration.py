@@ -15,11 +15,13 @@ from cvx_expconcave.data.rows import Block
 from cvx_expconcave.domains import Domain
 from cvx_expconcave.domains.frozen import frozen_domain
 from cvx_expconcave.domains.limits import Limit
-from cvx_expconcave.losses.verification import ROWS_VERIFIED, verify_derivatives, verify_rows_apart
+from cvx_expconcave.losses.verification import ROWS_VERIFIED, verify_formulas, verify_rows_apart
 from cvx_expconcave.problem.objective import Objective
 
 if TYPE_CHECKING:
     from cvx_expconcave.expressions.evaluation import Evaluator, Excess
+
+_ROWS_IN_A_TREE = 1 << 18  # tuned: a tree costs half a millisecond, and holds an array for each of its nodes
 
 
 def check(objective: Objective) -> None:
@@ -39,7 +41,9 @@ def check(objective: Objective) -> None:
 def freeze(objective: Objective) -> Objective:
     """With the loss, the penalty and the domain as they are now. Itself, if none of them can change."""
     columns = objective.design.columns
-    loss, penalty = objective.loss.frozen(), objective.penalty.frozen(columns)
+    loss, penalty = objective.loss, objective.penalty.frozen(columns)
+    if not loss.tested:
+        loss = loss.frozen(objective.rows.take(slice(0, ROWS_VERIFIED)).y)
     domain = frozen_domain(objective.domain, columns)
     if loss is objective.loss and penalty is objective.penalty and domain is objective.domain:
         return objective
@@ -47,15 +51,13 @@ def freeze(objective: Objective) -> Objective:
 
 
 def verify_claims(objective: Objective, point: Array) -> None:
-    """A certificate rests on a user's derivatives and modulus, so test them where it was made."""
+    """Test what the user says of the loss and the penalty, where the certificate was made."""
     loss, rows, columns = objective.loss, objective.rows, objective.design.columns
     if not loss.tested:
         sample = rows.take(np.arange(0, rows.count, 1 + rows.count // ROWS_VERIFIED)).weighted()
         verify_rows_apart(loss, sample.predict(point), sample.y)
-        if loss.smooth:
-            rows.reduce(
-                lambda block: verify_derivatives(loss, block.predict(point), block.y), lambda *_: None
-            )
+        if loss.supplied:
+            rows.reduce(lambda block: verify_formulas(loss, block.predict(point), block.y), lambda *_: None)
     objective.penalty.verify_modulus(columns, point[: len(columns)])
 
 
@@ -89,14 +91,19 @@ class Declaration:
 
     def losses(self, point: Array) -> Array:
         """Their weighted sum, and the sum of their sizes."""
-        loss, without = self.objective.loss, self.without
+        loss, rows, without = self.objective.loss, self.objective.rows, self.without
 
-        def summarise(block: Block) -> Array:
-            kept = block.position != without
-            values = loss.declared_value(block.predict(point)[kept], block.y[kept]) * block.weight[kept]
+        def predictions(block: Block) -> list[Array]:
+            return [np.array([block.predict(point), block.y, block.weight])[:, block.position != without]]
+
+        def summarise(parts: list[Array]) -> Array:
+            z, y, weight = np.hstack(parts)
+            values = loss.declared_value(z, y) * weight
             return np.array([values.sum(), np.abs(values).sum()])
 
-        return self.objective.rows.reduce(summarise)
+        if rows.whole is None or rows.count > _ROWS_IN_A_TREE:
+            return rows.reduce(lambda block: summarise(predictions(block)))
+        return summarise(rows.reduce(predictions))
 
     def label(self, name: str, entry: int) -> str:
         labels = self.constraints[name].labels if name in self.constraints else None

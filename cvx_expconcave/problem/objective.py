@@ -1,4 +1,4 @@
-"""The objective F(v) = Σ sᵢ φ(xᵢ·v, yᵢ) + R(w), and the passes over its rows. Nothing here divides by n.
+"""The objective F(v) = Σ sᵢ φ(xᵢ·v + oᵢ, yᵢ) + R(w), with offsets o. Nothing here divides by n.
 
 With m the penalty's modulus, a pass gives the smooth part Σ sᵢφ + (m/2)‖w‖², and the region holds the rest:
 
@@ -20,7 +20,7 @@ from cvx_expconcave.conic.program import Labelled
 from cvx_expconcave.data.design import Design
 from cvx_expconcave.data.rows import Block, Rows
 from cvx_expconcave.domains import Domain
-from cvx_expconcave.losses import Loss
+from cvx_expconcave.losses.base import Loss, Rounded
 from cvx_expconcave.penalties import Penalty
 
 
@@ -87,22 +87,22 @@ class Objective:
     def evaluate(self, point: Array, anchor: Array | None = None) -> Evaluation:
         """One pass. The stability radius refers to the Hessian at `anchor`."""
         loss = self.loss
-        watched = anchor is not None and not loss.quadratic
+        watched = anchor is not None and not loss.parabolic
 
         def summarise(block: Block) -> tuple[Any, ...]:
             y, weight, radius = block.y, block.weight, np.inf
             with np.errstate(all="ignore"):  # a trial point may overflow, or leave the loss's domain
                 z = block.predict(point)
-                values, slopes = loss.value(z, y), loss.slope(z, y)
+                (values, sizes), (slopes, slope_sizes) = self.rounded((0, 1), block, z)
                 if anchor is not None and watched:
                     radii = loss.stability_radius(z if anchor is point else block.predict(anchor), z, y)
                     radius = (radii * np.sqrt(weight)).min(initial=radius)
                 total = (weight * values).sum()  # pairwise, since equal terms all round the same way
-                sums = np.array([total, weight @ np.abs(values), weight @ self.slope_sizes(slopes, y) ** 2])
+                sums = np.array([total, weight @ sizes, weight @ slope_sizes**2])
                 return sums, block.combination(weight * slopes), float(radius)
 
         (value, size, squared_slopes), gradient, radius = self.rows.reduce(summarise, _combine)
-        radius = radius if watched or loss.quadratic else np.nan
+        radius = radius if watched or loss.parabolic else np.nan
         with np.errstate(all="ignore"):
             terms = self.rows.column_norms * np.sqrt(squared_slopes)
             ridge_gradient = self.ridge * point
@@ -117,9 +117,16 @@ class Objective:
                 stability_radius=radius,
             )
 
-    def slope_sizes(self, slopes: Array, y: Array) -> Array:
-        """What the rounding in each φ′ is relative to."""
-        return np.abs(slopes) + np.abs(y) if self.loss.slope_cancels else slopes
+    def rounded(self, orders: tuple[int, ...], block: Block, z: Array) -> list[Rounded]:
+        """`Loss.rounded`. Adding an offset rounds z once more, which the next derivative passes on."""
+        found = self.loss.rounded(orders, z, block.y)
+        if block.offset is None:
+            return found
+        rates = ((self.loss.slope, self.loss.curvature)[order](z, block.y) for order in orders)
+        return [
+            Rounded(values, sizes + np.abs(rate * block.offset))
+            for (values, sizes), rate in zip(found, rates)
+        ]
 
     @cached_property
     def sum_rounding(self) -> float:
@@ -169,5 +176,5 @@ class Objective:
         total = self.penalty.expression(variables[0])
         if len(block):
             z = self.design.expression(block if centred else self.design.centring.restored(block), variables)
-            total = block.weight @ self.loss.expression(z, block.y) + total
+            total = block.weight @ self.loss.checked(z, block.y) + total
         return Model(variables, total, self.domain.constraints(variables[0]))

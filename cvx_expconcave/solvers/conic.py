@@ -17,7 +17,7 @@ from cvx_expconcave.certify.tolerances import ACCEPTED
 from cvx_expconcave.conic.compiler import compile_program
 from cvx_expconcave.conic.kkt import Kkt
 from cvx_expconcave.errors import ConvergenceError, DataError, InfeasibleDomainError, NoMinimizerError
-from cvx_expconcave.losses import CustomLoss
+from cvx_expconcave.losses.closed_form import ClosedFormLoss
 from cvx_expconcave.problem.objective import Objective
 from cvx_expconcave.qp.region import Region
 from cvx_expconcave.qp.subproblem import step_from
@@ -54,27 +54,23 @@ class Conic(Method):
     def solve(self, task: Task) -> Solution:
         fallback = None
         if task.engine == "auto":
-            fallback = (
-                str(task.telling_failure()[1])
-                if task.objective.loss.smooth
-                else "the loss has no derivatives"
-            )
+            fallback = task.objective.loss.shape.obstacle or str(task.telling_failure()[1])
         return _minimize(task.objective, task.region, self.solver)._replace(fallback=fallback)
 
 
 class ConicWithoutDerivatives(Conic):
-    """A user's derivatives know nothing of the expression's domain, whose edge may hold the minimiser."""
+    """Newton's method cannot end on the edge of the loss's domain, nor where φ″ is infinite."""
 
     def __init__(self, solver: str) -> None:
         self.name, self.solver = f"{solver} without derivatives", solver
 
     def applies(self, task: Task) -> bool:
         loss = task.objective.loss
-        untested = loss.smooth and not loss.tested and loss.has_expression
-        return untested and task.engine != "newton" and self._chosen(task) and _affordable(task.objective)
+        derived = loss.smooth and not isinstance(loss, ClosedFormLoss)
+        return derived and task.engine != "newton" and self._chosen(task) and _affordable(task.objective)
 
     def solve(self, task: Task) -> Solution:
-        bare = replace(task.objective, loss=CustomLoss(task.objective.loss.expression))
+        bare = replace(task.objective, loss=task.objective.loss.without_derivatives())
         return _minimize(bare, task.region, self.solver)._replace(fallback=str(task.telling_failure()[1]))
 
 
@@ -82,7 +78,7 @@ def _minimize(objective: Objective, region: Region, solver: str) -> Solution:
     if objective.rows.count > MOST_ROWS:
         raise DataError(
             f"the conic engine takes at most {MOST_ROWS:,} rows, and this problem would need a cone for each "
-            f"of {objective.rows.count:,}; a loss with derivatives runs on the Newton engine at any size"
+            f"of {objective.rows.count:,}; a smooth loss runs on the Newton engine at any size"
         )
     failure = ConvergenceError(f"{solver} found no answer that could be certified")
     statuses, found = set(), []

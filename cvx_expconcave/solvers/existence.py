@@ -46,7 +46,9 @@ def require_minimizer(objective: Objective, region: Region) -> None:
     which = f" of {', '.join(names)}" if 0 < len(names) <= min(_COLUMNS_NAMED, region.width - 1) else ""
     penalty = "a positive Ridge" if objective.penalty.is_ridge else "a regulariser that penalises them"
     # Only a loss that knows its tails, on weights that no penalty touches, can be followed to a far bound.
-    followed = loss.escape_reason and not (moving & region.penalised[: region.width]).any()
+    followed = (loss.exponential_tail or loss.barrier_reason) and not (
+        moving & region.penalised[: region.width]
+    ).any()
     raise NoMinimizerError(
         f"{loss.escape_reason or 'the data is separable'}, so the loss falls without end as the "
         f"weights{which} grow; use {penalty}" + " or a bounded domain" * bool(followed)

@@ -56,7 +56,7 @@ def _minimize(objective: Objective, region: Region) -> Solution:
     shortfalls = MemoryRows.of(
         unit * np.eye(count, size + count, size), np.zeros(count), 2 * kept.weight, norms
     )
-    wider = region.extended(count, constraint, -np.ones(count))
+    wider = region.extended(count, constraint, kept.y * kept.plus_offset(np.zeros(count)) - 1)
     found = solve_dense(Task(replace(objective.with_rows(shortfalls), loss=Squared()), wider))
 
     point = found.point[:size]

@@ -79,7 +79,7 @@ def _require_valid(objective: Objective, engine: str, solver: str | None) -> Non
     if engine == "newton" and solver is not None:
         raise DataError('a solver is part of the conic engine; leave it out, or pass engine="conic"')
     if engine == "newton" and not objective.loss.smooth:
-        raise DataError("the Newton engine needs the loss's derivative and second_derivative")
+        raise DataError(f"the Newton engine needs the loss's derivative, but {objective.loss.shape.obstacle}")
 
 
 def require_within_limit(objective: Objective, needs_conic: bool = False) -> None:

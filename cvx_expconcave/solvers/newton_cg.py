@@ -106,7 +106,7 @@ def _steps(
         yield here, residual
         if stalls >= _STALLS or not size > 0:
             return
-        if last and not objective.loss.quadratic:
+        if last and not objective.loss.parabolic:
             hessian.move_to(objective, here.point)
         # Solve more exactly as the steps prove better, so that no pass is spent on a poor model.
         forcing = min(max((size / last) ** 2, 1e-6), 0.15) if last else 0.15

@@ -24,7 +24,7 @@ def _factor(*parts: Array) -> Array:
 
 
 def _factor_of(block: Block) -> Array:
-    return _factor(np.column_stack([dense(block.X), block.y]) * np.sqrt(block.weight)[:, None])
+    return _factor(np.column_stack([dense(block.X), block.net_targets]) * np.sqrt(block.weight)[:, None])
 
 
 class NonNegativeLeastSquares(Method):

@@ -60,21 +60,21 @@ class RowSpace:
         y, weight = block.y, block.weight
         small, alphas = points[:, : len(self.factor)], self._combinations(points)
 
-        # A widened point solves the wide problem exactly if each prediction is offset by at most `offsets`.
+        # A widened point solves the wide problem exactly if each prediction is moved by at most `misses`.
         padded, lengths = np.sqrt(2 * self.padding), row_norms(self.factor)
         hidden = row_norms(alphas * padded) + 2 * error_bounds  # the weight that the padding holds
         stretch = (hidden / self.radius) ** 2  # which the ball lacks
-        z = points @ block.X.T
-        offsets = np.outer(hidden, padded) + np.outer(stretch * row_norms(small), lengths)
+        z = block.plus_offset(points @ block.X.T)
+        misses = np.outer(hidden, padded) + np.outer(stretch * row_norms(small), lengths)
         allowed = ACCEPTED * row_norms(points)
-        reach = offsets + np.outer(2 * allowed, lengths + objective.design.intercept)
+        reach = misses + np.outer(2 * allowed, lengths + objective.design.intercept)
         curvatures = np.where(
             weight > 0, weight * objective.loss.curvature_range(z - reach, z + reach, y)[1], 0
         )
-        added = row_norms(offsets * np.sqrt(curvatures / objective.penalty.modulus))
+        added = row_norms(misses * np.sqrt(curvatures / objective.penalty.modulus))
         added += 2 * stretch * row_norms(small) + 8 * EPS * np.abs(alphas) @ lengths
         if objective.design.intercept:  # it moves no further than the predictions that it balances
-            added = added * (1 + lengths.max()) + offsets.max(axis=1)
+            added = added * (1 + lengths.max()) + misses.max(axis=1)
         bounds = (error_bounds + added) * self.centring.error_norm(near).stretch
         return np.where(bounds <= allowed, bounds, np.nan)
 

@@ -57,8 +57,8 @@ def everywhere(fit: Fit) -> Theta:
 
 
 def _smooth_rows(fit: Fit) -> tuple[Loss, Block]:
-    if not fit.problem.loss.smooth:
-        raise DataError("θ needs the loss's derivative and second_derivative")
+    if obstacle := fit.problem.objective.loss.shape.obstacle:
+        raise DataError(f"θ needs the loss's derivative, but {obstacle}")
     rows = fit.problem.objective.rows.take().weighted()
     if (entries := len(rows.y) * rows.X.shape[1]) > _MOST_ENTRIES:
         raise DataError(f"θ needs all {entries:.2g} entries of X at once; the limit is {_MOST_ENTRIES:.0e}")

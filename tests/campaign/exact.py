@@ -23,6 +23,17 @@ def derivatives(loss, z, y):
     if loss == "poisson":
         rate = z.exp()
         return rate - y * z, rate - y, rate
+    if loss == "gamma":
+        return z + (ratio := y * (-z).exp()), 1 - ratio, ratio
+    if loss == "tweedie":
+        falling, rising = y * (-z / 4).exp(), (3 * z / 4).exp()
+        return 4 * falling + 4 * rising / 3, rising - falling, (falling + 3 * rising) / 4
+    if loss == "binomial":
+        sides = zip(derivatives("logistic", z, ONE), derivatives("logistic", z, -ONE))
+        return tuple(y * success + (1 - y) * failure for success, failure in sides)
+    if loss == "huber":
+        slope = min(max(z - y, -ONE), ONE)
+        return slope * (z - y - slope / 2), slope, Decimal(int(abs(z - y) < 1))
     small = (-abs(z)).exp()
     softplus = small if small < Decimal("1e-45") else (1 + small).ln()
     return (
@@ -62,6 +73,7 @@ def _minimizer(spec, start, digits):
     charges = wide(spec.lasso * (np.arange(size) >= given))
     X = wide(np.pad(spec.design[keep], ((0, 0), (0, size - given))))
     y, weight, x = wide(spec.y[keep]), wide(spec.weight[keep]), wide(start)
+    offsets = wide(spec.offsets[keep])
     mask, eye = wide(np.arange(size) < width), wide(np.eye(size))
     rows = {
         ("row", k): (wide(np.pad(a, (0, size - width))), Decimal(b))
@@ -93,15 +105,16 @@ def _minimizer(spec, start, digits):
         name: ZERO for name in names if name[0] == "sum" or (c := constraint(name))[0] >= -c[2] / 10**12
     }
     for iteration in range(300):
-        values, slopes, bends = np.array([derivatives(spec.loss, z, t) for z, t in zip(X @ x, y)]).T * weight
+        z = X @ x + offsets
+        values, slopes, bends = np.array([derivatives(spec.loss, *row) for row in zip(z, y)]).T * weight
         gradient = slopes @ X + Decimal(spec.ridge) * mask * x + charges
         if not iteration and ("l2", 0) in prices:  # the ball's curvature may be all that there is
             offset = x * mask - center
             prices["l2", 0] = abs(gradient @ offset / (offset @ offset))
         ball = abs(prices.get(("l2", 0), ZERO))  # a tiny multiplier may at first have the wrong sign
         if not iteration and spec.loss == "hinge":  # rows that rounding put just outside the margin
-            bends = np.where(y * (X @ x) < 1 + Decimal("1e-11"), 2 * weight, ZERO)
-            gradient = (bends * (X @ x - y)) @ X + Decimal(spec.ridge) * mask * x + charges
+            bends = np.where(y * z < 1 + Decimal("1e-11"), 2 * weight, ZERO)
+            gradient = (bends * (z - y)) @ X + Decimal(spec.ridge) * mask * x + charges
         hessian = X.T * bends @ X + np.diag((Decimal(spec.ridge) + ball) * mask)
         # These dampings only let singular systems be solved. They leave the fixed point where it is.
         scale = hessian.diagonal().max() or ONE

@@ -16,6 +16,7 @@ EPS = np.finfo(LONG).eps
 _ITERATIONS = 80
 _LONG_GRAM = 1e6  # n·d² up to which the Hessian is in long double, where exp(−10,000) is not 0
 _SINGULAR = 3e-15  # reciprocal condition number, past which refinement need not converge
+_CANCELLING = "poisson", "gamma", "tweedie", "binomial"  # their slopes are differences
 
 
 class Reference(NamedTuple):
@@ -36,6 +37,18 @@ def derivatives(loss, z, y):
     if loss == "poisson":
         rate = np.exp(z)
         return rate - y * z, rate - y, rate
+    if loss == "gamma":
+        return z + y * np.exp(-z), 1 - y * np.exp(-z), y * np.exp(-z)
+    if loss == "tweedie":
+        falling, rising = y * np.exp(-z / 4), np.exp(3 * z / 4)
+        return 4 * falling + 4 * rising / 3, rising - falling, (falling + 3 * rising) / 4
+    if loss == "binomial":
+        return y * np.array(derivatives("logistic", z, 1)) + (1 - y) * np.array(
+            derivatives("logistic", z, -1)
+        )
+    if loss == "huber":
+        slope = np.clip(z - y, -1, 1)
+        return slope * (z - y - slope / 2), slope, 1.0 * (np.abs(z - y) < 1)
     small = np.exp(-np.abs(z))
     slope = -y * np.where(y * z > 0, small, 1) / (1 + small)
     return np.log1p(small) + np.maximum(-y * z, 0), slope, small / (1 + small) ** 2
@@ -55,6 +68,7 @@ class Centred:
         self.mask, self.center = spec.padded(1.0), spec.padded(spec.center)
         self.shift = np.where(far, mean, 0) * self.mask
         self.X, self.y, self.weight = design.astype(LONG), spec.y[keep], spec.weight[keep]
+        self.offset = spec.offsets[keep]
         if self.shift.any():
             self.X -= self.shift
             design = self.X.astype(float)
@@ -67,8 +81,11 @@ class Centred:
         x[-1] += side * (self.shift @ x)
         return x
 
+    def predictions(self, x):
+        return np.dot(self.X, x) + self.offset
+
     def terms(self, x):
-        return np.array(derivatives(self.spec.loss, np.dot(self.X, x), self.y)) * self.weight
+        return np.array(derivatives(self.spec.loss, self.predictions(x), self.y)) * self.weight
 
     def total(self, slopes):
         """Xᵀ·slopes. numpy sums pairwise along the contiguous axis, which `dot` does not."""
@@ -80,7 +97,9 @@ class Centred:
     def value(self, x):
         """The objective, and the size of the numbers whose rounding it inherits."""
         values, slopes, _ = self.terms(x)
-        size = np.abs(values).sum() + np.abs(slopes) @ (self.sizes @ np.abs(x).astype(float))
+        size = np.abs(values).sum() + np.abs(slopes) @ (
+            self.sizes @ np.abs(x).astype(float) + np.abs(self.offset)
+        )
         return values.sum() + self.penalty(x), size + self.penalty(x) + self.spec.lasso * abs(
             self.center
         ).sum()
@@ -231,9 +250,11 @@ def _minimizer(form, start):
         if solve is None:
             steepest = bends
             if spec.loss == "hinge":  # rounding may cross the margin
-                steepest = 2 * form.weight * (form.y * np.dot(form.X, x) < 1 + 1e-9)
-            wobble = EPS * steepest * (form.sizes @ np.abs(x).astype(float))  # of each slope
-            terms = np.abs(slopes) + bends * (spec.loss == "poisson")  # equal rates are rounded alike
+                steepest = 2 * form.weight * (form.y * form.predictions(x) < 1 + 1e-9)
+            wobble = (
+                EPS * steepest * (form.sizes @ np.abs(x).astype(float) + np.abs(form.offset))
+            )  # of each slope
+            terms = np.abs(slopes) + bends * (spec.loss in _CANCELLING)  # equal rates are rounded alike
             summed = EPS * (np.dot(terms, form.sizes) + np.abs(pulls))
             noise = 4 * (summed + np.dot(wobble, form.sizes))
             if prices is None:

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from . import grammar, shapes, small
+from . import derived, grammar, shapes, small
 
 # By name: how it is drawn, and its share of a hundred problems. The costly ones are rare.
 _GENERATED = {
@@ -17,6 +17,8 @@ _GENERATED = {
     "margins": (shapes.hard_margins, 3),
     "engines": (shapes.engines, 4),
     "grammar": (grammar.draw, 12),
+    "derived": (derived.derived, 14),
+    "offsets": (derived.offsets, 5),
 }
 FAMILIES = ("small", *_GENERATED)
 _SCHEDULE = [name for name, (_, share) in _GENERATED.items() for _ in range(share)]

@@ -34,7 +34,9 @@ def at_zero(spec, start):
     if spec.loss != "hinge" or spec.ridge or spec.lasso:
         return None
     rounding = 1e-13 * np.abs(spec.design) @ np.abs(start)
-    separates = (spec.y * (spec.design @ start) >= 1 - np.minimum(rounding, 1e-9))[spec.weight > 0].all()
+    separates = (spec.y * (spec.design @ start + spec.offsets) >= 1 - np.minimum(rounding, 1e-9))[
+        spec.weight > 0
+    ].all()
     return Reference(start, 0.0, np.inf, 0.0) if separates else None
 
 

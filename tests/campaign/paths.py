@@ -4,11 +4,13 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from cvx_expconcave.folds import stages
+from cvx_expconcave.losses.closed_form import ClosedFormLoss
 from cvx_expconcave.solvers import newton_cg
 
 METHODS = (
     "normal equations",
     "Newton",
+    "Newton, derived",
     "iterative refinement",
     "Newton-CG",
     "Newton-CG, row space",
@@ -24,7 +26,8 @@ STAGES = (
     "folds, closed form",
     "folds, one step",
     "folds, expansion",
-    "folds, probed expansion",
+    "folds, derived expansion",
+    "folds, plain pass",
     "folds, single pass",
     "folds, double pass",
     "folds, row space",
@@ -47,13 +50,15 @@ def _watching(module, function, note):
 
 
 def _method(fit, in_row_space):
-    loss = fit.problem.loss
+    loss = fit.problem.objective.loss
     if fit.engine == "conic":
-        if not loss.smooth:
+        if not loss.smooth or fit.method.endswith("without derivatives"):
             return "conic engine, no derivatives"
         return "conic fallback" if fit.fallback else "conic engine, smooth"
     if fit.method.startswith("lexicographic"):
         return f"lexicographic, {type(loss).__name__}"
+    if fit.method == "Newton" and not isinstance(loss, ClosedFormLoss):
+        return "Newton, derived"
     return fit.method + ", row space" * (in_row_space and fit.method == "Newton-CG")
 
 

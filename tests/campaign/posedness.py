@@ -45,7 +45,14 @@ def escapes(spec, point=None):
     there for a while, and then the point is no minimiser, however little the losses fall.
     """
     X, y, d = spec.design[spec.weight > 0], spec.y[spec.weight > 0], spec.X.shape[1]
-    signs = {"logistic": y, "poisson": -1.0 * (y == 0), "portfolio": np.ones(len(y))}.get(spec.loss)
+    zeros, ones = 1.0 * (y == 0), 1.0 * (y == 1)
+    signs = {
+        "logistic": y,
+        "poisson": -zeros,
+        "tweedie": -zeros,
+        "binomial": ones - zeros,
+        "portfolio": np.ones(len(y)),
+    }.get(spec.loss)
     if signs is None:
         return False
     if point is None:
@@ -89,8 +96,11 @@ def has_twin(spec, point, reach=0.0):
     X, y, mask = spec.design[spec.weight > 0], spec.y[spec.weight > 0], spec.padded(1.0)
     units, offset = _units(X), (point - spec.padded(spec.center)) * mask
     curved, walls = X, np.zeros((0, len(point)))
+    z = X @ point + spec.offsets[spec.weight > 0]
+    if spec.loss == "huber":  # the straight rows' slopes then sum to 0 along any flat direction
+        curved = X[np.abs(z - y) < 1]
     if spec.loss == "hinge":
-        beyond, blur = y * (X @ point) - 1, 1e-13 * np.abs(X) @ np.abs(point)
+        beyond, blur = y * z - 1, 1e-13 * np.abs(X) @ np.abs(point)
         curved, walls = X[beyond < -blur], -(y[:, None] * X)[beyond <= blur + reach * np.abs(X).sum(axis=1)]
     if spec.intercept and not len(curved) and len(np.unique(walls[:, -1])) < 2:
         return True  # the intercept alone can move

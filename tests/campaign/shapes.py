@@ -114,11 +114,11 @@ def engines(random):
     if random.random() < 0.1:
         return replace(market(random, n, d), options=engine(random))
     spec = replace(around(random, columns(random, n, d)), options=engine(random), cones=random.random() < 0.3)
-    form = random.choice(["built-in", "built-in", "derivatives", "expression"])
-    if form == "expression" and spec.options == {"engine": "newton"}:
+    form = random.choice(["built-in", "built-in", "derivatives", "opaque"])
+    if form == "opaque" and spec.options == {"engine": "newton"}:
         return spec
-    # Only a built-in loss says along which directions it falls for ever, so the others get a ridge.
-    return spec if form == "built-in" else replace(spec, loss_form=str(form), ridge=max(spec.ridge, 1e-2))
+    # Nothing tells along which directions an opaque loss falls for ever, so it gets a ridge.
+    return replace(spec, loss_form=str(form), ridge=max(spec.ridge, 1e-2 * (form == "opaque")))
 
 
 def raw_column(random, n):

@@ -16,6 +16,12 @@ LOSSES = {
     "portfolio": ce.PortfolioLog(),
     "poisson": ce.Poisson(),
 }
+GLM_LOSSES = {
+    "gamma": ce.Gamma(),
+    "tweedie": ce.Tweedie(1.25),
+    "binomial": ce.Binomial(),
+    "huber": ce.Huber(1),
+}
 # The same losses as a user would write them: the expression, then two derivatives.
 FORMULAS = {
     "squared": (lambda z, y: cp.square(z - y) / 2, lambda z, y: z - y, lambda z, y: np.ones_like(z)),
@@ -59,16 +65,23 @@ class Spec:
     l2: float = np.inf
     lasso: float = 0.0
     center: np.ndarray | float = 0.0
+    offset: np.ndarray | None = None
     # How it is put to the library, which must not change the answer.
     cones: bool = False
     sparse: bool = False
-    loss_form: str = "built-in"  # or "derivatives", or "expression"
+    loss_form: str = (
+        "built-in"  # or "expression", "derivatives" beside it, or "opaque", which cannot be traced
+    )
     options: dict = field(default_factory=dict)  # of `solve`
     refits: bool = False  # whether each fold is likely to cost as much as the fit
 
     @property
     def design(self):
         return np.column_stack([self.X, np.ones(len(self.X))]) if self.intercept else self.X
+
+    @property
+    def offsets(self):
+        return np.zeros(len(self.X)) if self.offset is None else self.offset
 
     def padded(self, entries, fill=0.0):
         """An entry for each weight (`fill` in place of None), and `fill` for the intercept."""
@@ -83,7 +96,7 @@ class Spec:
     @property
     def affords_every_fold(self):
         n, d = self.X.shape
-        if self.refits or self.loss_form == "expression" or (self.cones and n > 40):
+        if self.refits or self.loss_form == "opaque" or (self.cones and n > 40):
             return False
         if n < d and d > 100:  # unless the row space applies, the folds are refitted
             return self.ridge > 0 and not self.lasso and self.lower is None and self.l1 == np.inf
@@ -106,6 +119,7 @@ class Spec:
             "l1": self.l1 < np.inf,
             "l2": self.l2 < np.inf,
             "lasso": self.lasso,
+            "offset": self.offset is not None,
             "cones": self.cones,
             "sparse": self.sparse,
             self.loss_form: self.loss_form != "built-in",
@@ -117,6 +131,15 @@ class Spec:
         with np.printoptions(threshold=60, edgeitems=2, precision=4, linewidth=110):
             lines = [f"{item.name} = {getattr(self, item.name)}" for item in fields(self)]
         return "\n".join([self.summary, *lines])
+
+
+def _declared_loss(spec):
+    if spec.loss_form == "built-in":
+        return (LOSSES | GLM_LOSSES)[spec.loss]
+    expression, *derivatives = FORMULAS.get(spec.loss, [lambda z, y: -cp.log(z)])
+    if spec.loss_form == "opaque":
+        return ce.CustomLoss(lambda z, y: sparse.eye_array(len(y)) @ expression(z, y))
+    return ce.CustomLoss(expression, *derivatives * (spec.loss_form == "derivatives"))
 
 
 def declare(spec):
@@ -134,13 +157,13 @@ def declare(spec):
     else:
         domain &= ce.L1Ball(spec.l1) & ce.L2Ball(spec.l2)
     net = ce.Regularizer(lambda w: lasso * cp.norm1(w - center) + ridge / 2 * cp.sum_squares(w), ridge)
-    formulas = {"built-in": 0, "expression": 1, "derivatives": 3}[spec.loss_form]
     return ce.ERM(
-        ce.CustomLoss(*FORMULAS[spec.loss][:formulas]) if formulas else LOSSES[spec.loss],
+        _declared_loss(spec),
         sparse.csr_array(spec.X) if spec.sparse else spec.X,
         None if spec.loss == "portfolio" else spec.y,
         domain=domain,
         regularizer=net if lasso else ce.Ridge(ridge),
         sample_weight=spec.weight,
         intercept=spec.intercept,
+        offset=spec.offset,
     )

@@ -62,16 +62,17 @@ def _judge_folds(result, court, problem, fit, rows, chosen):
             _judge_folds(result, court, problem, fit, [chosen], chosen)
         return
     origin, design = np.append(fit.w, [fit.intercept] * problem.intercept), problem.design
+    offset = getattr(problem, "offsets", np.zeros(len(design)))
     for k in sorted(
         {np.argmax(folds.shifts), np.argmax(folds.error_bounds), np.argmax(folds.rows == chosen)}
     ):
         row, bound = int(folds.rows[k]), float(folds.error_bounds[k])
         verdict = court.answer(problem.without(row), Claim(points[k], bound, origin=origin))
-        miss, x = abs(folds.predictions[k] - design[row] @ points[k]), np.abs(design[row])
+        miss, x = abs(folds.predictions[k] - design[row] @ points[k] - offset[row]), np.abs(design[row])
         allowed = 2 * min(bound, 1e300) * min(np.linalg.norm(x), 1e7) + 1e-12 * x @ (
             abs(points[k]) + abs(origin)
         )
-        if verdict.outcome not in FAULTS and not miss <= allowed:
+        if verdict.outcome not in FAULTS and not miss <= allowed + 1e-15 * abs(offset[row]):
             verdict = Verdict("wrong prediction", f"{miss:.2g} from that of its own weights")
         result.verdicts[f"fold {row}"] = verdict
 

@@ -41,7 +41,7 @@ def test_a_domain_that_is_lost(monkeypatch):
     "problem",
     [
         nearest([50.0], regularizer=ce.Regularizer(lambda w: cp.sum(cp.abs(w) ** 1.2345), 0)),
-        ce.ERM(ce.CustomLoss(lambda z, y: cp.abs(z - y) ** 1.2345), [[1.0]], [50]),
+        ce.ERM(ce.CustomLoss(lambda z, y: cp.abs(z - y) ** 1.2345 + cp.abs(z)), [[1.0]], [50]),
         nearest([50.0], lambda w: [cp.abs(w) ** 1.2345 <= (t := own(1, nonneg=True)), t <= 20]),
     ],
 )

@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from command_line import answer, patients, refusal, run, saved
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.preprocessing import scale
@@ -43,6 +44,23 @@ def table(tmp_path):
 
 def values(found):
     return np.array(list(found["coefficients"].values()))
+
+
+@pytest.mark.parametrize("in_pieces", [False, True])
+def test_an_offset_matches_statsmodels(tmp_path, in_pieces):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=50), "Log years": random.normal(size=50)})
+    frame["claims"] = random.poisson(np.exp(frame.x / 2 + frame["Log years"]))
+    path = saved(tmp_path, frame.to_csv(index=False))
+    if in_pieces:
+        (path := tmp_path / "folder").mkdir()
+        frame.to_parquet(path / "part.parquet")
+    model = path, "--target", "claims", "--loss", "poisson", "--offset", "log years"
+    found = answer("fit", *model, "--strength", 0, "--leave-one-out")
+    glm = sm.GLM(frame.claims, sm.add_constant(frame.x), sm.families.Poisson(), offset=frame["Log years"])
+    np.testing.assert_allclose([found["intercept"], *values(found)], glm.fit(tol=1e-12).params, rtol=1e-7)
+    assert found["offset"] == "Log years" and answer("audit", *model)["ok"]
+    assert "leave out --offset" in refusal("rates", *model)
 
 
 def test_weighted_logistic_fit_matches_scikit_learn(tmp_path):

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from models import opaque
 from scipy.optimize import fsolve
 from scipy.special import expit
 
@@ -129,7 +130,7 @@ SMOOTH = {
 }
 LOGISTIC = {
     "newton": ce.Logistic(),
-    "conic": ce.CustomLoss(lambda z, y: cp.logistic(-cp.multiply(y, z))),
+    "conic": opaque(lambda z, y: cp.logistic(-cp.multiply(y, z))),
 }
 
 

@@ -377,7 +377,7 @@ def test_repeated_labels_need_positions():
 
 def test_custom_losses():
     X, y = sample(150)
-    for loss in (logistic_by_hand(), ce.CustomLoss(lambda z, y: cp.huber(z - y))):
+    for loss in (logistic_by_hand(), ce.CustomLoss(lambda z, y: cp.huber(z - y) + cp.abs(z))):
         lazy, eager = (ce.ERM(loss, data, y).solve() for data in (uneven(X), X))
         assert_same_fit(lazy, eager)
         assert_same_folds(lazy.leave_one_out([5, 140]), eager.leave_one_out([5, 140]))

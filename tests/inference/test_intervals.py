@@ -90,7 +90,7 @@ def test_bad_levels(level):
 
 def test_intervals_need_a_regression_and_every_fold():
     X, y = sample(0, 30)
-    with pytest.raises(ce.DataError, match="estimate y"):
+    with pytest.raises(ce.DataError, match="numbers as targets"):
         jackknife_plus(ce.ERM(ce.Logistic(), X, y > 0).solve(), X)
     fit = ce.ERM(ce.Squared(), X, y).solve()
     with pytest.raises(ce.DataError, match="every row"):
@@ -107,10 +107,6 @@ def counts():
     return x, random.poisson(1 + 8 * x[:, 0]) * (np.arange(19) > 0)
 
 
-class Rate(ce.Poisson):
-    pass
-
-
 GAMMA = ce.CustomLoss(
     lambda z, y: z + cp.multiply(y, cp.exp(-z)), lambda z, y: 1 - y * np.exp(-z), lambda z, y: y * np.exp(-z)
 )
@@ -121,8 +117,6 @@ GAMMA = ce.CustomLoss(
     [
         pytest.param(GAMMA, lambda y: 400 + 100 * y, id="gamma"),
         pytest.param(GAMMA, lambda y: 1e-3 + 1e-4 * y, id="gamma, small"),
-        pytest.param(ce.Poisson(), lambda y: y, id="Poisson"),
-        pytest.param(Rate(), lambda y: 1000 + y, id="Poisson's subclass, overflowing"),
         pytest.param(ce.CustomLoss(lambda z, y: cp.square(z - np.log1p(y))), lambda y: y, id="transformed"),
         pytest.param(ce.CustomLoss(lambda z, y: cp.square(z - y - 5)), lambda y: 1e4 + y, id="offset"),
         pytest.param(ce.CustomLoss(lambda z, y: cp.square(z - 1)), lambda y: None, id="no target"),

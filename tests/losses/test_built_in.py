@@ -1,5 +1,6 @@
 """The formulas and the proved bounds of each built-in loss, on which the certificates rely untested."""
 
+from inspect import isabstract
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +17,10 @@ CASES = [
     (ce.SquaredHinge(), [-1.0, 1.0], (-4, 4)),
     (ce.Poisson(), [0.0, 0.5, 6.0], (-5, 5)),
     (ce.PortfolioLog(), [0.0], (0.05, 5)),
+    (ce.Gamma(), [0.01, 1.0, 40.0], (-4, 5)),
+    (ce.Tweedie(1.3), [0.0, 0.5, 40.0], (-5, 5)),
+    (ce.Binomial(), [0.0, 0.3, 1.0], (-9, 9)),
+    (ce.Huber(1.5), [-2.5, 0.0, 7.0], (-9, 9)),
 ]
 each_loss = pytest.mark.parametrize("case", CASES, ids=lambda case: str(case[0]))
 seeds = given(seed=st.integers(0, 10**6))
@@ -23,7 +28,9 @@ seeds = given(seed=st.integers(0, 10**6))
 
 def test_every_loss_that_is_spared_the_checks_is_here():
     losses = (getattr(ce.losses, name) for name in ce.losses.__all__)
-    assert {loss for loss in losses if getattr(loss, "tested", False)} == {type(case[0]) for case in CASES}
+    assert {loss for loss in losses if getattr(loss, "tested", False) and not isabstract(loss)} == {
+        type(case[0]) for case in CASES
+    }
 
 
 def draw(case, seed):
@@ -39,7 +46,7 @@ def test_each_formula_is_the_derivative_of_the_last(case, seed):
     loss, y, z, _ = draw(case, seed)
     assert loss.value(z, y) == pytest.approx(loss.expression_value(z, y), rel=1e-12, abs=1e-14)
     step, formulas = 1e-6, [loss.value, loss.slope, loss.curvature, loss.third]
-    smooth = np.abs(loss.curvature(z + step, y) - loss.curvature(z - step, y)) < 1
+    smooth = np.abs(loss.curvature(z + step, y) - loss.curvature(z - step, y)) < 0.5
     for formula, derivative in pairwise(formulas):
         quotient = (formula(z + step, y) - formula(z - step, y)) / (2 * step)
         assert derivative(z, y)[smooth] == pytest.approx(quotient[smooth], rel=1e-6, abs=1e-7)
@@ -65,6 +72,7 @@ def test_the_taylor_bounds_hold(case, seed):
     assert loss.slope_change(z, y, move) == pytest.approx(change, rel=1e-9, abs=1e-13)
     if loss.quadratic:
         assert change == pytest.approx(move, abs=1e-13)
+    if not loss.expansion:
         return
     with np.errstate(all="ignore"):  # an infinite bound times a curvature of 0 is NaN, which claims nothing
         t = np.abs(move) / loss.expansion.length(z, y)

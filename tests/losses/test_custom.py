@@ -5,10 +5,10 @@ import pickle
 import cvxpy as cp
 import numpy as np
 import pytest
-from models import DOMAINS, LOSSES, by_hand, sample
+from models import DOMAINS, LOSSES, by_hand, opaque, sample
 
 import cvx_expconcave as ce
-from cvx_expconcave.losses.verification import verify_derivatives
+from cvx_expconcave.losses.verification import verify_formulas
 
 EXPRESSIONS = {
     "huber": lambda z, y: cp.huber(z - y, 0.7),
@@ -37,7 +37,7 @@ def test_a_loss_given_only_as_an_expression(name, domain, intercept):
         ce.CustomLoss(EXPRESSIONS[name]), X, y, domain=DOMAINS[domain][0], intercept=intercept
     ).solve()
     point, objective, _ = by_hand(EXPRESSIONS[name], X, y, DOMAINS[domain][1], intercept=intercept)
-    assert fit.engine == "conic"
+    assert fit.engine == ("conic" if name in ("pinball", "hinge") else "newton")
     assert fit.objective == pytest.approx(objective, abs=1e-8)
     np.testing.assert_allclose(fit.w, point[:4], atol=5e-5)
     assert fit.error_bound < 1e-8 or (intercept and name == "hinge")  # its intercept may not be unique
@@ -50,7 +50,7 @@ def test_the_conic_certificate_holds_against_the_newton_engine(solver, scale):
     X, y = sample("logistic", 300)
     settings = {"domain": ce.L2Ball(0.5 / scale) & ce.NonNegative(), "regularizer": ce.Ridge(scale**2)}
     exact = ce.ERM(ce.Logistic(), X * scale, y, **settings).solve()
-    fit = ce.ERM(ce.CustomLoss(LOSSES["logistic"][1]), X * scale, y, **settings).solve(solver=solver)
+    fit = ce.ERM(opaque(LOSSES["logistic"][1]), X * scale, y, **settings).solve(solver=solver)
     assert np.linalg.norm(fit.w - exact.w) <= fit.error_bound + exact.error_bound <= 1e-7 / scale
     assert ((fit.w == 0) == (exact.w == 0)).all()
     assert fit.binding == pytest.approx(exact.binding, rel=1e-6)
@@ -64,11 +64,11 @@ def test_a_median_of_two_is_not_unique():
     assert fit.objective == pytest.approx(1)
 
 
-def test_derivatives_take_the_fast_path_to_the_same_folds():
+def test_derived_derivatives_take_the_fast_path_to_the_same_folds():
     X, y = sample("squared", 30)
     slow, fast = (
         ce.ERM(loss, X, y, domain=ce.L2Ball(1)).solve()
-        for loss in (ce.CustomLoss(EXPRESSIONS["huber"]), HUBER)
+        for loss in (opaque(EXPRESSIONS["huber"]), ce.CustomLoss(EXPRESSIONS["huber"]))
     )
     assert (slow.engine, fast.engine) == ("conic", "newton")
     slow, fast = slow.leave_one_out(), fast.leave_one_out()
@@ -141,7 +141,7 @@ def test_a_domain_far_smaller_than_the_data_suggests(rows, loss, domain, scales)
     X, y = sample(loss, rows)
     exact, fit = (
         ce.ERM(form, X * scales, y, domain=domain, regularizer=ce.Ridge(1e-3)).solve()
-        for form in (LOSSES[loss][0], ce.CustomLoss(LOSSES[loss][1]))
+        for form in (LOSSES[loss][0], opaque(LOSSES[loss][1]))
     )
     assert np.linalg.norm(fit.w - exact.w) <= min(
         fit.error_bound + exact.error_bound, 1e-6 * np.linalg.norm(exact.w)
@@ -169,9 +169,7 @@ def test_correct_derivatives_pass_where_the_targets_dwarf_the_losss_width():
         "expression": lambda z, y: cp.norm(cp.vstack([z - y, np.ones(len(y))]), axis=0),
         "derivative": lambda z, y: (z - y) / np.hypot(z - y, 1),
     }
-    verify_derivatives(
-        ce.CustomLoss(**formulas, second_derivative=lambda z, y: np.hypot(z - y, 1) ** -3), z, y
-    )
+    verify_formulas(ce.CustomLoss(**formulas, second_derivative=lambda z, y: np.hypot(z - y, 1) ** -3), z, y)
     halved = ce.CustomLoss(**formulas, second_derivative=lambda z, y: np.hypot(z - y, 1) ** -3 / 2)
     with pytest.raises(ce.DataError, match="second_derivative"):
-        verify_derivatives(halved, z, y)
+        verify_formulas(halved, z, y)

@@ -13,7 +13,7 @@ Y = np.random.default_rng(0).gamma(3, np.exp(X[:, 0] / 2) / 3)
 
 
 class Gamma(ExpandableLoss):
-    """With a rate above 1, |φ‴| ≤ φ″ is untrue."""
+    """With a rate above 1, the bound |φ‴| ≤ φ″ that it inherits is untrue."""
 
     rate = 1.0
 
@@ -55,19 +55,40 @@ def test_a_fit_keeps_the_parameter_that_it_was_solved_with():
         (slipped(slope=lambda self, z, y: 1 + y * np.exp(-z)), "s derivative"),
         (slipped(curvature=lambda self, z, y: np.exp(-z)), "second_derivative"),
         (slipped(value=lambda self, z, y: 1 + z + y * np.exp(-z)), "value"),
-        (slipped(third=lambda self, z, y: y * np.exp(-z)), "third"),
-        (slipped(rate=1.5), "Taylor bounds"),
     ],
 )
-def test_a_slip_in_a_proved_loss_is_named(loss, complaint):
+def test_a_slip_in_a_formula_is_named(loss, complaint):
     with pytest.raises(ce.DataError, match=complaint):
         ce.ERM(loss, X, Y).solve()
     with pytest.raises(ce.DataError, match=complaint):
         ce.online.OnlineNewtonStep(loss, ce.L2Ball(1)).run(X, Y)
 
 
-def test_what_is_missing_or_misspelt_is_named():
-    with pytest.raises(ce.DataError, match="lacks value and slope and curvature"):
-        ce.ERM(type("Bare", (ce.Loss,), {"expression": Gamma.expression})(), X, Y)
+@pytest.mark.parametrize(
+    "loss",
+    [
+        slipped(rate=3.0),
+        slipped(third=lambda self, z, y: 0 * z, taylor_error=lambda self, t: 0 * t),
+        slipped(curvature_range=lambda self, low, high, y: (self.curvature(low, y),) * 2, tested=True),
+        type("Bare", (ce.Loss,), {"expression": Gamma.expression, "rate": 2.0})(),
+    ],
+)
+def test_no_bound_rests_on_what_a_subclass_claims(loss):
+    X, _ = sample("squared", 400)
+    y = np.random.default_rng(0).gamma(3, np.exp(X[:, 0] / 2) / 3)
+    folds = ce.ERM(loss, X, y).solve().leave_one_out()
+    for row in np.argsort(folds.shifts)[[200, -1]]:
+        rest, w = np.arange(400) != row, folds.weights[row].copy()
+        for _ in range(4):
+            z = X[rest] @ w
+            decay = y[rest] * np.exp(-loss.rate * z)
+            hessian = X[rest].T * (loss.rate**2 * decay) @ X[rest] + np.eye(4)
+            w -= np.linalg.solve(hessian, (1 - loss.rate * decay) @ X[rest] + w)
+        assert np.linalg.norm(folds.weights[row] - w) <= folds.error_bounds[row] < 1e-6
+
+
+def test_what_is_misspelt_is_named():
     with pytest.raises(ce.DataError, match="nearest is 'classes'"):
         ce.ERM(slipped(targets="class"), X, Y)
+    with pytest.raises(ce.DataError, match="nearest is 'logit'"):
+        ce.ERM(slipped(link="logits"), X, Y)

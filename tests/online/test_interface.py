@@ -12,6 +12,7 @@ from scipy import sparse
 
 import cvx_expconcave as ce
 from cvx_expconcave import online
+from cvx_expconcave.online.examples import Examples
 from cvx_expconcave.online.learners.gradient import State
 from cvx_expconcave.online.loops.record import new_record
 
@@ -143,7 +144,9 @@ def test_rounding_does_not_depend_on_where_the_arrays_lie():
         near, far = np.resize(w, (2, 100, 4))
         for rows, played in ((near, near[1:2]), (far, far[-1:])):
             state = State(rows[0], np.array([50.0, 0.0]), np.inf, None)
-            learner._advance(state, region, x[None], np.ones(1), played, new_record(1))
+            learner._advance(
+                state, region, Examples(ce.Squared(), x[None], np.ones(1), None), played, new_record(1)
+            )
         np.testing.assert_array_equal(near[0], far[0])
 
 
@@ -200,8 +203,8 @@ def test_faults_in_a_custom_loss_surface():
             learner.run(X, y)
         with pytest.raises(ce.DataError, match=message):
             learner.update(X[0], y[0])
-    with pytest.raises(ce.DataError, match="needs the loss's derivative"):
-        online.OnlineNewtonStep(ce.CustomLoss(squared))
+    with pytest.raises(ce.DataError, match="needs the loss's derivative, but the loss has a kink, from abs"):
+        online.OnlineNewtonStep(ce.CustomLoss(lambda z, y: cp.abs(z - y)))
 
 
 @pytest.mark.parametrize(

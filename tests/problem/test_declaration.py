@@ -112,16 +112,16 @@ class Complete(Doubled, Restated):
     pass
 
 
-@pytest.mark.parametrize("loss", [Doubled(), Restated(), Complete()], ids=repr)
+@pytest.mark.parametrize("loss", [Restated(), Complete()], ids=repr)
 def test_a_subclass_of_a_loss_has_its_own_minimiser(loss):
     fit = ones(loss=loss).solve()
     assert fit.w == pytest.approx(160 / 11)
     np.testing.assert_allclose(fit.leave_one_out().weights, 128 / 9)
 
 
-def test_a_subclass_with_half_of_its_formulas_is_refused():
-    with pytest.raises(ce.DataError, match="value alone"):
-        ones(loss=type("Half", (ce.Logistic,), {"value": staticmethod(lambda z, y: z * z)})())
+def test_a_subclass_with_formulas_and_no_expression_is_refused():
+    with pytest.raises(ce.DataError, match="curvature and slope and value but not its expression"):
+        ones(loss=Doubled())
 
 
 def test_subclasses_of_regularisers():

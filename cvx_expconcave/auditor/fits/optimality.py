@@ -12,7 +12,6 @@ from cvx_expconcave.auditor.tally import around
 from cvx_expconcave.constants.hull import FoldBlock, Hull
 from cvx_expconcave.data.rows import Block
 from cvx_expconcave.losses import Loss
-from cvx_expconcave.losses.sampled.ranges import searched_curvature_range
 from cvx_expconcave.problem.objective import Objective
 from cvx_expconcave.qp.region import Region
 
@@ -25,12 +24,8 @@ def curvature_range(loss: Loss, hull: Hull, block: Block) -> tuple[Array, Array]
     if not loss.smooth:
         return np.zeros_like(weight), np.full_like(weight, np.inf)
     with np.errstate(all="ignore"):
-        low, high = hull.range(block.X)
-        bottom, top = (
-            loss.curvature_range(low, high, y)
-            if loss.proved
-            else searched_curvature_range(loss, low, high, y)
-        )
+        low, high = block.plus_offset(hull.range(block.X))
+        bottom, top = loss.curvature_range(low, high, y)
         known = np.isfinite(high - low)
         return weight * np.where(known & (bottom > 0), bottom, 0), weight * np.where(known, top, np.inf)
 

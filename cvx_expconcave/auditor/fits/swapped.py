@@ -31,7 +31,8 @@ class Screen:
 
         def envelope(block: Block) -> Array:
             with np.errstate(all="ignore"):
-                below, above = loss.slope_range(*hull.range(block.X), block.y)
+                low, high = block.plus_offset(hull.range(block.X))
+                below, above = loss.slope_range(low, high, block.y)
                 return span.gram(block, (block.weight * np.maximum(-below, above)) ** 2)
 
         matrix = objective.rows.reduce(envelope)

@@ -41,6 +41,8 @@ def _require_match(run: Run, distribution: Any) -> None:
     learner = run.learner
     if not hasattr(distribution, "theta_everywhere"):
         raise DataError(f"expected a studies.Distribution, not {type(distribution).__name__}")
+    if run.offset is not None:
+        raise DataError("the run has an offset, and a distribution has none")
     ours = str(learner.loss), str(learner.domain), list(learner.columns)
     if (str(distribution.loss), str(distribution.domain), list(distribution.columns)) != ours:
         raise DataError(f"{distribution} does not have the loss, domain and columns of {learner}")

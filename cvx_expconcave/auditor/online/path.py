@@ -6,12 +6,14 @@ block of rows X, whitened by the matrix before them, the 1 + cₜbₜ are the sq
 Cholesky factor of I + √c·XXᵀ·√c.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from cvx_expconcave.arrays import Array, row_dots
+from cvx_expconcave.calculus import Untraceable
 from cvx_expconcave.data.products import dense, squared_row_norms
 from cvx_expconcave.online import Run
 from cvx_expconcave.online.quadratic import QuadraticLearner
@@ -48,7 +50,9 @@ class Path:
 
 def trace(run: Run) -> Path:
     learner, (count, size) = run.learner, run.X.shape
-    slopes = learner.loss.slope(run.predictions, run.y) if learner.loss.smooth else np.full(count, np.nan)
+    slopes = np.full(count, np.nan)
+    with suppress(Untraceable):  # then the learner needs none
+        slopes = learner.loss.slope(run.predictions, run.y)
     moves = -np.diff(run.iterates, axis=0, append=learner.w[None])
     if not isinstance(learner, QuadraticLearner):
         scales, leverages = np.broadcast_to(1.0, moves.shape), squared_row_norms(run.X)

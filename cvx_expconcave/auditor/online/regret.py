@@ -42,7 +42,7 @@ class Facts:
         self.run, self.path, self.u, self.regret = run, path, run.comparator.w, regret
         self.learner: Any = run.learner
         self.count, self.size = run.X.shape
-        self.best_predictions = run.X @ self.u
+        self.best_predictions = run.plus_offset(run.X @ self.u)
         self.misses = (run.predictions - self.best_predictions) ** 2
         self.squares = path.slopes**2 * squared_row_norms(run.X)  # of the gradients' norms
         self.distance = norm(run.iterates[0] - self.u)
@@ -50,7 +50,8 @@ class Facts:
     @cached_property
     def constants(self) -> Any:
         """By row, over the whole domain."""
-        return self.learner.loss.constants(*prediction_range(self.learner.region, self.run.X), self.run.y)
+        ends = self.run.plus_offset(prediction_range(self.learner.region, self.run.X))
+        return self.learner.loss.constants(*ends, self.run.y)
 
     @cached_property
     def curvature_gain(self) -> float:
@@ -77,7 +78,7 @@ def regret_checks(run: online.Run, path: Path | None) -> tuple[Check, ...]:
     rounding = _ROUNDING * (np.abs(run.losses).sum() + abs(regret))
     if path is not None:  # the proofs pass through φ′·(z − u·x), which is far above the regret if u is far
         slopes = np.abs(np.nan_to_num(path.slopes))
-        rounding += (_ROUNDING * slopes + _UNDERFLOW) @ np.abs(run.predictions - run.X @ u)
+        rounding += (_ROUNDING * slopes + _UNDERFLOW) @ np.abs(run.predictions - run.plus_offset(run.X @ u))
 
     def check(name: str, bound: Bound) -> Check:
         statement, doubt = f"regret ≤ {bound.statement}", rounding + bound.doubt
@@ -194,7 +195,7 @@ def _leader(facts: Facts) -> Bounds:
 
 
 def _forward(facts: Facts) -> Bounds:
-    strength, squares = facts.learner.strength, facts.run.y**2
+    strength, squares = facts.learner.strength, (facts.run.y - facts.run.plus_offset(0.0)) ** 2
     penalty = strength * facts.u @ facts.u / 2
     logs = facts.log_term(squared_row_norms(facts.run.X).max() / strength)
     return (
@@ -211,7 +212,8 @@ def _averaging(facts: Facts) -> Bounds:
     with np.errstate(all="ignore"):
         for first in range(0, facts.count, block):
             part = slice(first, first + block)
-            totals += learner.loss.value(run.X[part] @ prior.points.T, run.y[part, None]).sum(axis=0)
+            z = run.X[part] @ prior.points.T + (0.0 if run.offset is None else run.offset[part, None])
+            totals += learner.loss.value(z, run.y[part, None]).sum(axis=0)
     best = run.losses.sum() - facts.regret
     along = Bound(
         (totals - np.log(prior.mass) / alpha).min() - best, "min over points p of regret(p) − log mass(p)/α"
@@ -219,7 +221,7 @@ def _averaging(facts: Facts) -> Bounds:
     if not prior.uniform:
         return along, "the prior is not the uniform one"
     whole_simplex = type(learner.domain) is Simplex and learner.domain.cap is None
-    if isinstance(learner.loss, PortfolioLog) and alpha == 1 and whole_simplex:
+    if isinstance(learner.loss, PortfolioLog) and alpha == 1 and whole_simplex and run.offset is None:
         worst = Bound(
             math.log(math.comb(facts.count + facts.size - 1, facts.size - 1)), "log binom(T + d − 1, d − 1)"
         )

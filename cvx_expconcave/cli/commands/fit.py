@@ -50,6 +50,8 @@ def heading(result: Fitted) -> str:
         f"ridge strength {problem.regularizer.modulus:.6g}",
         "with an intercept" if problem.intercept else "no intercept",
     ]
+    if (offset := result.declared.data.offset) is not None:
+        traits.append(f"offset {offset.name}")
     if problem.classes:
         traits.append(f"positive class {plain(result.positive)}")
     return "\n".join(map(plain, [f"Fit: {', '.join(traits)}", *certificate_lines(fit)]))
@@ -78,6 +80,8 @@ def fit_record(result: Fitted) -> dict[str, Any]:
     }
     if problem.classes:
         record["positive_class"] = result.positive
+    if (offset := result.declared.data.offset) is not None:
+        record["offset"] = offset.name
     if result.declared.scaling:
         record["standardization"] = result.declared.scaling
     if path:

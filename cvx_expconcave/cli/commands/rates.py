@@ -47,6 +47,8 @@ def _population(source: Source) -> tuple[Any, list[str]]:
         if source not in (Source(name), replace(Source(""), model=Model(loss=source.model.loss))):
             raise DataError("a built-in family has its own data, loss and limits; those options need a file")
         return studies.FAMILIES[find(str(name), studies.FAMILIES, "family")], []
+    if source.model.offset:
+        raise DataError("a study's population has no offset; leave out --offset")
     declared = declare(source)
     data = declared.data
     return studies.Distribution(

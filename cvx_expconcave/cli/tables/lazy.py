@@ -67,7 +67,7 @@ def read_lazily(path: Path, model: Model, selection: Selection) -> Training:
     )
     y, loss = read_target(y, values, model)
     X = frame[roles.features].astype(float)
-    return Training(X, y, frame[roles.weight] if roles.weight else None, loss, [])
+    return Training(X, y, *roles.beside(frame), loss, [])
 
 
 def _target(y: Any, first_cells: Any, model: Model) -> tuple[Any, list[Any]]:

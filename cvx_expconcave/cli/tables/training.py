@@ -26,7 +26,12 @@ class Roles:
     one_hot: list[str]
     target: str | None
     weight: str | None
+    offset: str | None
     label: str | None
+
+    def beside(self, frame: Any) -> tuple[Any, Any]:
+        """The sample weights and the offset, or None for either."""
+        return frame[self.weight] if self.weight else None, frame[self.offset] if self.offset else None
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Training:
     X: Any
     y: Any
     weight: Any
+    offset: Any
     loss: LossName
     notes: list[str]
 
@@ -50,25 +56,26 @@ def assign_roles(sheet: Sheet, model: Model, selection: Selection) -> Roles:
         raise DataError(f"name the column to predict with --target; the last is {list(sheet.columns)[-1]!r}")
     if model.target is not None and model.loss == LossName.PORTFOLIO:
         raise DataError("the portfolio loss takes no --target")
-    given = model.target, model.weight, model.label
-    target, weight, label = (None if name is None else find(name, sheet.columns) for name in given)
+    given = model.target, model.weight, model.offset, model.label
+    target, weight, offset, label = (None if name is None else find(name, sheet.columns) for name in given)
     one_hot = find_all(model.one_hot or (), sheet.columns)
     roles = [
         ("--target", target),
         ("--weight", weight),
+        ("--offset", offset),
         ("--id", label),
         *(("--one-hot", n) for n in one_hot),
     ]
     features = select(sheet, selection, roles)
     if not features and not one_hot:
         raise DataError("no column is left to use as a feature")
-    return Roles(features, one_hot, target, weight, label)
+    return Roles(features, one_hot, target, weight, offset, label)
 
 
 def read_training(sheet: Sheet, model: Model, selection: Selection) -> Training:
     roles = assign_roles(sheet, model, selection)
     labelled = roles.target is not None and _holds_labels(sheet.columns[roles.target])
-    others = list(filter(None, [roles.weight, None if labelled else roles.target]))
+    others = list(filter(None, [roles.weight, roles.offset, None if labelled else roles.target]))
     matrix = read_columns(sheet, selection, roles.features, _ADVICE, others)
     rows = pd.Index(sheet.columns[roles.label].to_pandas(), name=roles.label) if roles.label else sheet.index
     frame = pd.DataFrame(matrix, rows, roles.features + others, copy=False)
@@ -78,7 +85,7 @@ def read_training(sheet: Sheet, model: Model, selection: Selection) -> Training:
     X = pd.concat([frame[roles.features], *(_indicators(frame[name]) for name in roles.one_hot)], axis=1)
     y = None if roles.target is None else frame[roles.target]
     y, loss = read_target(y, [] if y is None else y.unique().tolist(), model)
-    return Training(X, y, frame[roles.weight] if roles.weight else None, loss, sheet.notes)
+    return Training(X, y, *roles.beside(frame), loss, sheet.notes)
 
 
 def _holds_labels(cells: Any) -> bool:

@@ -8,13 +8,21 @@ import pandas as pd
 
 from cvx_expconcave.arrays import Array, norm
 from cvx_expconcave.data.containers import as_labels, missing
-from cvx_expconcave.data.dataset import Dataset, Requirements, checked_rows, read_targets, require_squarable
+from cvx_expconcave.data.dataset import (
+    Dataset,
+    Requirements,
+    checked_rows,
+    is_lazy,
+    read_targets,
+    require_squarable,
+)
 from cvx_expconcave.data.intake import (
     is_number,
     misaligned,
+    predict_rows,
     read_chunk_weights,
     read_classes,
-    read_matching,
+    read_offset,
     read_table,
     read_vector,
     read_weights,
@@ -48,18 +56,19 @@ class _Reader:
     classes: tuple[Any, Any] | None
     sharing_labels: tuple[str, ...]  # the arguments whose row labels must be those of X
     common_weight: float | None  # a sample weight given as one number
+    common_offset: float | None  # likewise
 
-    def __call__(self, X: Any, y: Any, sample_weight: Any, span: range) -> Chunk:
+    def __call__(self, X: Any, y: Any, sample_weight: Any, offset: Any, span: range) -> Chunk:
         if X.shape[0] != len(span):
             raise DataError(f"a chunk of X has {X.shape[0]} rows where {len(span)} were expected: {_CHANGED}")
         try:
-            return self._read(X, y, sample_weight, span)
+            return self._read(X, y, sample_weight, offset, span)
         except DataError as error:
             if self.labelled:  # labels often repeat from one partition to the next
                 error.add_note(f"It is among the rows at positions {span[0]:,} to {span[-1]:,}.")
             raise
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, span: range) -> Chunk:
+    def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any, span: range) -> Chunk:
         table = read_table(X).in_order_of(self.columns)
         if not self.labelled:
             table = replace(table, row_labels=span)
@@ -68,10 +77,16 @@ class _Reader:
         sample_weight = self._aligned(sample_weight, "sample_weight", labels)
         targets = read_targets(y, labels, self.loss)[0] if self.classes is None else self._sides(y, labels)
         weight = read_chunk_weights(self.common_weight if sample_weight is None else sample_weight, labels)
-        rows = checked_rows(table, targets, weight, self.intercept, self.loss)
+        offset = read_offset(
+            self.common_offset if offset is None else self._aligned(offset, "offset", labels), labels
+        )
+        rows = checked_rows(table, targets, weight, offset, self.intercept, self.loss)
         block = replace(rows.whole, position=np.arange(span.start, span.stop))
         # Sums that cannot cancel, so that machines which round differently still agree on them.
-        fingerprint = np.array([weight.sum(), norm(targets), norm(np.diff(targets)), *rows.column_norms])
+        vectors = (
+            vector for part in (targets, offset) if part is not None for vector in (part, np.diff(part))
+        )
+        fingerprint = np.array([weight.sum(), *map(norm, vectors), *rows.column_norms])
         return Chunk(block, labels if self.labelled else None, rows.column_norms, fingerprint)
 
     def _aligned(self, data: Any, name: str, labels: Any) -> Any:
@@ -130,13 +145,17 @@ def _unchanged(chunk: Chunk, fingerprint: Array) -> Chunk:
     return chunk
 
 
-def read_lazy_dataset(X: Any, y: Any, sample_weight: Any, intercept: bool, loss: Requirements) -> Dataset:
+def read_lazy_dataset(
+    X: Any, y: Any, sample_weight: Any, offset: Any, intercept: bool, loss: Requirements
+) -> Dataset:
     """Two passes at most: the survey, and one that validates every entry."""
     if y is None or loss.targets == "none":
         read_targets(y, range(0), loss)  # raises if the loss wants otherwise
     X = in_whole_rows(X, "X")
     common_weight = read_weights(sample_weight, range(1))[0] if is_number(sample_weight) else None
     given = {"X": X, "y": y, "sample_weight": None if common_weight else sample_weight}
+    common_offset = float(offset) if is_number(offset) else None
+    given["offset"] = offset if common_offset is None else None
     classified = "y" if loss.targets == "classes" else None
     columns = _columns(X)
     graph, arguments = survey({name: data for name, data in given.items() if data is not None}, classified)
@@ -157,10 +176,16 @@ def read_lazy_dataset(X: Any, y: Any, sample_weight: Any, intercept: bool, loss:
         )
         for name in given
     ]
-    reader = _Reader(loss, columns, intercept, design.labelled, classes, sharing, common_weight)
+    reader = _Reader(
+        loss, columns, intercept, design.labelled, classes, sharing, common_weight, common_offset
+    )
     step = max(-(-count * width // _SAMPLE_ENTRIES), _LEAST_SAMPLE_STEP)
     with np.errstate(all="ignore"):  # a sum that overflows is reported by its column
-        chunks = sources[0].map(reader, *sources[1:], spans).held(8 * count * (width + 3 + design.labelled))
+        chunks = (
+            sources[0]
+            .map(reader, *sources[1:], spans)
+            .held(8 * count * (width + 3 + design.labelled + (offset is not None)))
+        )
         norms, fingerprints, weighted, samples = zip(*chunks.map(lambda c: _first_look(c, step)).compute())
         column_norms = np.sqrt(np.square(norms).sum(axis=0))
         chunks = chunks.map(_unchanged, fingerprints)
@@ -172,15 +197,32 @@ def read_lazy_dataset(X: Any, y: Any, sample_weight: Any, intercept: bool, loss:
     return Dataset(rows, columns, row_labels, classes)
 
 
-def lazy_predictions(X: Any, columns: Columns, w: Array, intercept: float) -> Any:
+def lazy_predictions(X: Any, columns: Columns, w: Array, intercept: float, offset: Any) -> Any:
     """A Dask array for an array, and a Dask series with the same index for a frame."""
     X = in_whole_rows(X, "X")
     columns.order_in(_columns(X))  # raises now, not when the predictions are computed
+    framed = hasattr(X, "columns")
+    if not (offset is None or is_number(offset)):
+        offset = _beside(X, offset, framed)
 
-    def predict(piece: Any) -> Any:
-        values = read_matching(piece, columns).values @ w + intercept if piece.shape[0] else np.zeros(0)
-        return pd.Series(values, piece.index, name="prediction") if hasattr(piece, "index") else values
+    def predict(piece: Any, offset: Any) -> Any:
+        values = predict_rows(piece, columns, w, offset) + intercept if piece.shape[0] else np.zeros(0)
+        return pd.Series(values, piece.index, name="prediction") if framed else values
 
-    if hasattr(X, "columns"):
-        return X.map_partitions(predict, meta=("prediction", float))
-    return X.map_blocks(predict, drop_axis=1, meta=np.zeros(0))
+    if framed:
+        return X.map_partitions(predict, offset, meta=("prediction", float))
+    return X.map_blocks(predict, offset, drop_axis=1, meta=np.zeros(0))
+
+
+def _beside(X: Any, offset: Any, framed: bool) -> Any:
+    """An offset for each row, in the same pieces as X."""
+    import dask.array as da
+
+    if framed and hasattr(offset, "map_partitions") and offset.npartitions == X.npartitions:
+        return offset
+    if not framed and not hasattr(offset, "map_partitions") and np.shape(offset) == X.shape[:1]:
+        return (offset if is_lazy(offset) else da.from_array(np.asarray(offset))).rechunk(X.chunks[:1])[
+            :, None
+        ]
+    kind = "a Dask series with the same partitions" if framed else "an array with an entry for each row"
+    raise DataError(f"for this Dask X, offset must be one number, or {kind}")

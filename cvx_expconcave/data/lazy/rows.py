@@ -43,7 +43,8 @@ def stack(pieces: Sequence[Any]) -> Any:
 
 
 def stack_blocks(blocks: Sequence[Block]) -> Block:
-    return Block(*(stack([getattr(block, field.name) for block in blocks]) for field in fields(Block)))
+    parts = ([getattr(block, field.name) for block in blocks] for field in fields(Block))
+    return Block(*(stack(pieces) for pieces in parts if pieces[0] is not None))
 
 
 def by_chunk(edges: Array, positions: Array) -> list[slice]:
@@ -92,7 +93,7 @@ class DaskRows(Rows, Resident):
         if len(wanted) > self.most_taken:
             raise DataError(
                 f"this would bring {len(wanted):,} rows of Dask data to the driver, and the limit is "
-                f"{self.most_taken:,}. The conic engine (which serves losses without derivatives), to_cvxpy "
+                f"{self.most_taken:,}. The conic engine (which serves losses with kinks), to_cvxpy "
                 "and leave_one_out(rows=...) need their rows in memory; call .compute() on the data first"
             )
         if not len(wanted):

@@ -12,6 +12,7 @@ from cvx_expconcave.domains import Domain, Simplex
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.kernels import compiled
 from cvx_expconcave.losses import Loss, PortfolioLog
+from cvx_expconcave.online.examples import Examples
 from cvx_expconcave.online.learner import Learner
 from cvx_expconcave.online.loops.record import ERROR, PREDICTION
 from cvx_expconcave.online.priors.choice import Prior, given_prior, uniform_prior
@@ -87,9 +88,10 @@ class ExponentialWeights(Learner):
             prior = given_prior(self._points, region, columns)
         return State(prior, np.log(prior.mass), prior.mass @ prior.points)
 
-    def _advance(self, state: State, region: Region, X: Array, y: Array, played: Array, record: Array) -> int:
+    def _advance(self, state: State, region: Region, examples: Examples, played: Array, record: Array) -> int:
+        loss, X, y, offset = examples
         points, block = state.prior.points, min(128, 1 + _BLOCK_ENTRIES // len(state.scores))
-        compounds = isinstance(self.loss, PortfolioLog) and self.alpha == 1
+        compounds = isinstance(loss, PortfolioLog) and self.alpha == 1 and offset is None
         z, mass = np.empty((2, min(block, len(X)), len(points)))
         with np.errstate(all="ignore"):
             for first in range(0, len(X), block):
@@ -97,7 +99,9 @@ class ExponentialWeights(Learner):
                 count = len(X[part])
                 z, mass = np.matmul(X[part], points.T, out=z[:count]), mass[:count]
                 if not (compounds and _compound(state.scores, z, mass)):
-                    self._weigh(state.scores, z, y[part], mass)
+                    self._weigh(
+                        loss, state.scores, z if offset is None else z + offset[part, None], y[part], mass
+                    )
                 totals = _summarise(z, mass, record[PREDICTION, part], record[ERROR, part])
                 played[part] = mass @ points / totals[:, None]
                 if not np.isfinite(state.scores.max()):  # every point has been ruined
@@ -109,11 +113,11 @@ class ExponentialWeights(Learner):
         np.clip(state.point, region.lower, region.upper, out=state.point)
         return len(X)
 
-    def _weigh(self, scores: Array, z: Array, y: Array, mass: Array) -> None:
+    def _weigh(self, loss: Loss, scores: Array, z: Array, y: Array, mass: Array) -> None:
         """Fill in each point's mass before each row, and bring the scores up to date."""
-        for t in range(len(z)):
+        for t, losses in enumerate(loss.value(z, y[:, None])):
             np.exp(scores - scores.max(), out=mass[t])
-            scores -= self.alpha * self.loss.value(z[t], y[t])
+            scores -= self.alpha * losses
 
     @property
     def prior(self) -> Prior:

@@ -11,6 +11,7 @@ from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.labels import Columns
 from cvx_expconcave.domains import Domain, Reals, Simplex
 from cvx_expconcave.errors import ConvergenceError
+from cvx_expconcave.online.examples import Examples
 from cvx_expconcave.online.learner import FirstOrderLearner
 from cvx_expconcave.online.loops.callbacks import Callbacks
 from cvx_expconcave.online.loops.entropy_steps import take_steps
@@ -60,13 +61,12 @@ class ExponentiatedGradient(FirstOrderLearner):
             _project_on_region(state, region)
         return state
 
-    def _advance(self, state: State, region: Region, X: Array, y: Array, played: Array, record: Array) -> int:
+    def _advance(self, state: State, region: Region, examples: Examples, played: Array, record: Array) -> int:
         callbacks = Callbacks()
         general = callbacks.address(lambda *_: _project_on_region(state, region))
         done = take_steps(
             self.step_size or np.nan, state.point, state.spread, state.geometry, state.cone,
-            region.polytope is not None, callbacks.derivatives(self.loss)[0], general,
-            X, y, played, record,
+            region.polytope is not None, examples.derivatives, general, examples.X, played, record,
         )  # fmt: skip
         callbacks.check()
         return done

@@ -10,6 +10,7 @@ import numpy as np
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.labels import Columns
 from cvx_expconcave.online import quadratic
+from cvx_expconcave.online.examples import Examples
 from cvx_expconcave.online.learner import FirstOrderLearner
 from cvx_expconcave.online.loops.active_set import work_space
 from cvx_expconcave.online.loops.callbacks import Callbacks
@@ -52,7 +53,7 @@ class ProjectedGradient(FirstOrderLearner):
             region.start.point.copy(), np.zeros(2), np.inf if self.step_size else diameter(region), projector
         )
 
-    def _advance(self, state: State, region: Region, X: Array, y: Array, played: Array, record: Array) -> int:
+    def _advance(self, state: State, region: Region, examples: Examples, played: Array, record: Array) -> int:
         callbacks, projector = Callbacks(), state.projector
         geometry = projector.geometry if projector else region.polytope
         assert geometry is not None
@@ -62,7 +63,7 @@ class ProjectedGradient(FirstOrderLearner):
         )  # fmt: skip
         done = take_steps(
             self.step_size or np.nan, state.diameter, state.point, region.start.point, state.sums, geometry,
-            general, callbacks.derivatives(self.loss)[0], X, y, played, record,
+            general, examples.derivatives, examples.X, examples.net_targets, played, record,
         )  # fmt: skip
         callbacks.check()
         return done

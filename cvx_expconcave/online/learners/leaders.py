@@ -10,6 +10,7 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.data.arguments import positive
+from cvx_expconcave.data.intake import read_matching, read_offset
 from cvx_expconcave.data.labels import Columns
 from cvx_expconcave.data.products import dense
 from cvx_expconcave.domains import Domain, Simplex
@@ -70,7 +71,7 @@ class FollowRegularizedLeader(QuadraticLearner):
 
 
 class VovkAzouryWarmuth(QuadraticLearner):
-    """Ridge regression on the past rows and on the coming one, whose target it takes to be 0.
+    """Ridge regression on the past rows and on the coming one, whose target it takes to be its offset, or 0.
 
     The weights that it plays depend on the coming x, so `w` holds the ridge fit to the past rows alone, and
     `predict` gives what it would really play. They stay in the domain, if there is one.
@@ -93,11 +94,14 @@ class VovkAzouryWarmuth(QuadraticLearner):
     def _rule(self, region: Region) -> tuple[Rule, float]:
         return Rule(1.0, leader=True), self.strength
 
-    def predict(self, X: Any) -> Array:
-        rows = dense(self.read_rows(X))
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        table = read_matching(X, self._started.reader.columns)
+        rows = dense(table.values)
         if self.region.unconstrained:
-            return rows @ self.w / (1 + np.einsum("ij,ji->i", rows, np.linalg.solve(self.matrix, rows.T)))
-        return np.array([self.copy().run(row[None], [0.0]).predictions[0] for row in rows])
+            z = rows @ self.w / (1 + np.einsum("ij,ji->i", rows, np.linalg.solve(self.matrix, rows.T)))
+        else:
+            z = np.array([self.copy().run(row[None], [0.0]).predictions[0] for row in rows])
+        return z if offset is None else z + read_offset(offset, table.row_labels)
 
 
 class PortfolioNewtonStep(QuadraticLearner):
@@ -112,6 +116,7 @@ class PortfolioNewtonStep(QuadraticLearner):
     """
 
     _settings = ("beta", "delta")
+    _takes_offset = False  # its rule rests on g·w = 1
 
     def __init__(
         self, loss: Loss, domain: Domain | None = None, beta: float = 1.0, delta: float = 0.125

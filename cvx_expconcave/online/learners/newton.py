@@ -39,10 +39,11 @@ class NewtonStep(QuadraticLearner):
             self.smoothing, region
         )
 
-    def _constants(self, X: Any, y: Any) -> tuple[Region, float, float]:
+    def _constants(self, X: Any, y: Any, offset: Any) -> tuple[Region, float, float]:
         """The region, the largest valid σ on it for these rows, and the largest slope."""
-        stream, table, targets = self._read(X, y)
-        constants = self.loss.constants(*prediction_range(stream.region, table.values), targets)
+        stream, _, examples = self._read(X, y, offset)
+        low, high = map(examples.plus_offset, prediction_range(stream.region, examples.X))
+        constants = examples.loss.constants(low, high, examples.y)
         sigma, slope = float(constants.sigma.min()), float(constants.slope.max())
         if not (0 < sigma < np.inf and slope < np.inf and 0 < diameter(stream.region) < np.inf):
             raise DataError(
@@ -69,7 +70,7 @@ class OnlineNewtonStep(NewtonStep):
 
     @classmethod
     def from_constants(
-        cls, loss: Loss, domain: Domain, X: Any, y: Any = None, *, classes: Any = None
+        cls, loss: Loss, domain: Domain, X: Any, y: Any = None, *, classes: Any = None, offset: Any = None
     ) -> Self:
         """The tuning with logarithmic regret: γ = σ and ε = 1/(σD)², for examples no worse than these.
 
@@ -77,7 +78,7 @@ class OnlineNewtonStep(NewtonStep):
         >>> OnlineNewtonStep.from_constants(ce.Squared(), ce.L2Ball(1), [[1.0]], [1.0])
         OnlineNewtonStep(Squared(), L2Ball(radius=1.0), step_size=4, smoothing=4)
         """
-        region, sigma, _ = cls(loss, domain, classes=classes)._constants(X, y)
+        region, sigma, _ = cls(loss, domain, classes=classes)._constants(X, y, offset)
         return cls(loss, domain, 1 / sigma, (sigma * diameter(region)) ** -2, classes=classes)
 
 
@@ -98,7 +99,15 @@ class CovarianceNewtonStep(NewtonStep):
 
     @classmethod
     def from_constants(
-        cls, loss: Loss, domain: Domain, X: Any, y: Any = None, *, theta: float, classes: Any = None
+        cls,
+        loss: Loss,
+        domain: Domain,
+        X: Any,
+        y: Any = None,
+        *,
+        theta: float,
+        classes: Any = None,
+        offset: Any = None,
     ) -> Self:
         """Theorem 2's tuning, for examples no worse than these and Assumption II's θ. It learns slowly.
 
@@ -106,7 +115,7 @@ class CovarianceNewtonStep(NewtonStep):
         >>> CovarianceNewtonStep.from_constants(ce.Squared(), ce.L2Ball(1), [[1.0]], [1.0], theta=0.5)
         CovarianceNewtonStep(Squared(), L2Ball(radius=1.0), step_size=24, smoothing=576)
         """
-        region, sigma, slope = cls(loss, domain, classes=classes)._constants(X, y)
+        region, sigma, slope = cls(loss, domain, classes=classes)._constants(X, y, offset)
         tuning = theorem2_tuning(
             region.size, sigma=sigma, lipschitz=slope, radius=radius(region), theta=theta
         )

@@ -1,18 +1,12 @@
-"""How compiled loops call a loss or a conic projection: by address, so that one cached loop serves all."""
+"""How compiled loops call a closed form or a conic projection: by address, so that one loop serves all."""
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
-from inspect import getattr_static
 from typing import Any
 
 import numba
 import numpy as np
 from numba.extending import intrinsic
-
-from cvx_expconcave.kernels.native import c_function
-from cvx_expconcave.losses import Loss
-from cvx_expconcave.losses.base import FORMULAS, Formula
 
 _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_double)
 
@@ -29,15 +23,6 @@ def _call(context: Any, address: Any, z: Any, y: Any) -> Any:
 
 
 call: Callable[[int, float, float], float] = _call  # for compiled code only
-_compile = cache(c_function)  # the code at an address lives only as long as its object
-
-
-@cache
-def native_formulas(kind: type[Loss]) -> tuple[Formula, int, int] | None:
-    """A proved loss's value for scalars, and the addresses of its slope and curvature."""
-    if not (kind.proved and all(isinstance(getattr_static(kind, name), staticmethod) for name in FORMULAS)):
-        return None
-    return _compile(kind.value).ctypes, _compile(kind.slope).address, _compile(kind.curvature).address
 
 
 class Callbacks:
@@ -60,11 +45,6 @@ class Callbacks:
 
         self._lent.append(_PROTOTYPE(guarded))
         return ctypes.c_void_p.from_buffer(self._lent[-1]).value or 0
-
-    def derivatives(self, loss: Loss) -> tuple[int, int]:
-        """The addresses of φ′ and φ″."""
-        native = native_formulas(type(loss))
-        return native[1:] if native else (self.address(loss.slope), self.address(loss.curvature))
 
     def check(self) -> None:
         """Raise what a lent function raised."""

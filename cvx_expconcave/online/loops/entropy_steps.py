@@ -5,6 +5,7 @@ import numpy as np
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.online.loops.callbacks import call
 from cvx_expconcave.online.loops.dense import dot, outer_kernel
+from cvx_expconcave.online.loops.derivatives import Derivatives, slope_of
 from cvx_expconcave.online.loops.record import PREDICTION, STEP_SIZE
 from cvx_expconcave.qp.active_set.working_set import slack_of
 from cvx_expconcave.qp.geometry import Geometry
@@ -16,7 +17,7 @@ _SERIES_REACH = 1 / 32  # within it, nine terms give exp to rounding
 @outer_kernel
 def take_steps(
     fixed_step: float, w: Array, spread: Array, geometry: Geometry, cone: Geometry, polytope: bool,
-    slope_at: int, general: int, X: Array, y: Array, played: Array, record: Array,
+    loss: Derivatives, general: int, X: Array, played: Array, record: Array,
 ) -> int:  # fmt: skip
     size = len(w)
     for t in range(len(X)):
@@ -27,7 +28,7 @@ def take_steps(
         for j in range(size):
             low, high = min(low, X[t, j]), max(high, X[t, j])
         record[PREDICTION, t] = z
-        derivative = call(slope_at, z, y[t])
+        derivative = slope_of(loss, z, t)
         spread[0] += (derivative * (high - low)) ** 2
         if not np.isfinite(spread[0]):
             return t

@@ -4,8 +4,8 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.online.loops.active_set import move
-from cvx_expconcave.online.loops.callbacks import call
 from cvx_expconcave.online.loops.dense import dot, inner_kernel
+from cvx_expconcave.online.loops.derivatives import Derivatives, slope_of
 from cvx_expconcave.online.loops.record import PREDICTION, STEP_SIZE
 from cvx_expconcave.online.loops.reduced_hessian import ReducedHessian
 from cvx_expconcave.qp.geometry import Face, Geometry
@@ -14,16 +14,16 @@ _SQUARES, _REACH = range(2)  # the entries of `sums`: Σ‖gradient‖², and th
 
 
 @inner_kernel
-def _damping(slope_at: int, z: float, y: float, derivative: float, reach: float) -> float:
+def _damping(loss: Derivatives, t: int, z: float, derivative: float, reach: float) -> float:
     """The fraction to take of a step that would move the prediction by −reach × derivative.
 
     The step may not pass the example's own best prediction or, if it has none, remove over 80% of its slope.
     """
     fraction, least = 1.0, 0.2
     while derivative != 0 and fraction > 1e-300:
-        if call(slope_at, z - fraction * reach * derivative, y) / derivative >= least:
+        if slope_of(loss, z - fraction * reach * derivative, t) / derivative >= least:
             break
-        if fraction == 1 and least > 0 and call(slope_at, -np.sign(derivative) * 1e150, y) * derivative < 0:
+        if fraction == 1 and least > 0 and slope_of(loss, -np.sign(derivative) * 1e150, t) * derivative < 0:
             least = -1e-6
         else:
             fraction *= 0.8
@@ -34,7 +34,7 @@ def _damping(slope_at: int, z: float, y: float, derivative: float, reach: float)
 def take_steps(
     fixed_step: float, diameter: float, w: Array, start: Array, sums: Array, geometry: Geometry,
     general: tuple[bool, Array, Array, Face, ReducedHessian, Array, int] | None,
-    slope_at: int, X: Array, y: Array, played: Array, record: Array,
+    loss: Derivatives, X: Array, y: Array, played: Array, record: Array,
 ) -> int:  # fmt: skip
     size = len(w)
     for t in range(len(X)):
@@ -43,7 +43,7 @@ def take_steps(
             played[t, j] = w[j]
             travelled += (w[j] - start[j]) ** 2
         z = record[PREDICTION, t] = dot(w, x, size)
-        derivative, square, step_size = call(slope_at, z, y[t]), dot(x, x, size), fixed_step
+        derivative, square, step_size = slope_of(loss, z, t), dot(x, x, size), fixed_step
         sums[_SQUARES] += derivative**2 * square
         if not np.isfinite(sums[_SQUARES]):
             return t
@@ -57,7 +57,7 @@ def take_steps(
                 step_size = (sums[_REACH] or (abs(z) + abs(y[t]) or 1.0) / np.sqrt(square)) / np.sqrt(
                     sums[_SQUARES]
                 )
-                step_size *= _damping(slope_at, z, y[t], derivative, step_size * square)
+                step_size *= _damping(loss, t, z, derivative, step_size * square)
         record[STEP_SIZE, t], coefficient = step_size, step_size * derivative
         if general is None:
             for j in range(size):

@@ -7,8 +7,8 @@ import numpy as np
 from cvx_expconcave.arrays import Array
 from cvx_expconcave.online.loops import tuning
 from cvx_expconcave.online.loops.active_set import move
-from cvx_expconcave.online.loops.callbacks import call
 from cvx_expconcave.online.loops.dense import dot, inner_kernel
+from cvx_expconcave.online.loops.derivatives import Derivatives, curvature_of, slope_of
 from cvx_expconcave.online.loops.record import PREDICTION, RETUNED, STEP_SIZE, WEIGHT
 from cvx_expconcave.online.loops.reduced_hessian import UPDATES_LEFT, ReducedHessian
 from cvx_expconcave.qp.geometry import Face, Geometry
@@ -38,8 +38,8 @@ class Rule(NamedTuple):
 @inner_kernel
 def take_steps(
     rule: Rule, matrix: Array, vectors: Array, sums: Array, ranges: Array,
-    geometry: Geometry, face: Face, factor: ReducedHessian, work: Array, slope_at: int,
-    curvature_at: int, conic: int, X: Array, y: Array, played: Array, record: Array,
+    geometry: Geometry, face: Face, factor: ReducedHessian, work: Array, loss: Derivatives,
+    conic: int, X: Array, y: Array, played: Array, record: Array,
 ) -> int:  # fmt: skip
     """Returns how many rows it got through."""
     w, size, slope, adapts_step = face.point, len(matrix), vectors[tuning.SLOPE], np.isnan(rule.step_size)
@@ -49,10 +49,10 @@ def take_steps(
         z = record[PREDICTION, t] = dot(w, x, size)
         for j in range(size):
             played[t, j] = w[j]
-        derivative, square = call(slope_at, z, y[t]), dot(x, x, size)
+        derivative, square = slope_of(loss, z, t), dot(x, x, size)
         if not np.isfinite(derivative**2 * square):
             return t
-        curvature = call(curvature_at, z, y[t]) if tunes else 0.0
+        curvature = curvature_of(loss, z, t) if tunes else 0.0
         if tunes and square > 0:
             curvature = tuning.anchor(vectors, sums, z, y[t], derivative, curvature)
         weight = curvature if rule.taylor else rule.by_row + rule.by_slope * derivative**2
@@ -67,17 +67,17 @@ def take_steps(
             leverage = tuning.rough_leverage(matrix, x)
             if adapts_step or rule.taylor:
                 reach = step_size * leverage
-                fraction = tuning.implicit(slope_at, z, y[t], derivative, curvature, reach)
+                fraction = tuning.implicit(loss, t, z, derivative, curvature, reach)
                 if rule.adapts_smoothing and not rule.taylor:
                     fraction *= tuning.trust(sums, fraction, reach * curvature)
                 end = z - fraction * reach * derivative
-                curvature = call(curvature_at, end, y[t])
+                curvature = curvature_of(loss, end, t)
                 if not rule.taylor:  # adding the row to the matrix divides the step by 1 + weight·leverage
                     weight = rule.by_row + rule.by_slope * (fraction * derivative) ** 2
                     step_size *= fraction * (1 + weight * leverage)
                 elif derivative != 0:  # the model is taken at the end, and this is its slope here
                     weight = curvature
-                    step_size = (call(slope_at, end, y[t]) + curvature * (z - end)) / derivative
+                    step_size = (slope_of(loss, end, t) + curvature * (z - end)) / derivative
             tuning.remember(vectors, sums, x, weight)
             tuning.note_curvature(sums, curvature, leverage, size, rule.by_row > 0)
 
@@ -91,8 +91,8 @@ def take_steps(
 @inner_kernel
 def take_forward_steps(
     rule: Rule, matrix: Array, vectors: Array, sums: Array, ranges: Array,
-    geometry: Geometry, face: Face, factor: ReducedHessian, work: Array, slope_at: int,
-    curvature_at: int, conic: int, X: Array, y: Array, played: Array, record: Array,
+    geometry: Geometry, face: Face, factor: ReducedHessian, work: Array, loss: Derivatives,
+    conic: int, X: Array, y: Array, played: Array, record: Array,
 ) -> int:  # fmt: skip
     """Vovk–Azoury–Warmuth: take each row in with a target of 0, play, and then put the target right."""
     w, size, slope = face.point, len(matrix), vectors[tuning.SLOPE]

@@ -4,7 +4,7 @@ import numpy as np
 
 from cvx_expconcave.arrays import Array
 
-# The rows of the record, which has a column for each example.
+# The rows of the record, which has a column for each example. Its predictions lack the offset.
 PREDICTION, STEP_SIZE, ERROR, WEIGHT, RETUNED = range(5)
 
 

@@ -11,8 +11,8 @@ origin, so its smoothing falls by the same factor as the year's.
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-from cvx_expconcave.online.loops.callbacks import call
 from cvx_expconcave.online.loops.dense import inner_kernel, outer_kernel
+from cvx_expconcave.online.loops.derivatives import Derivatives, slope_of
 
 # Tuned. The regret bounds along the run hold whatever these are.
 _BOLDNESS = 2.5  # step size × matrix⁻¹ over the inverse Hessian
@@ -38,14 +38,14 @@ def new_tallies(size: int) -> tuple[Array, Array, Array]:
 
 
 @inner_kernel
-def implicit(slope_at: int, z: float, y: float, derivative: float, curvature: float, reach: float) -> float:
+def implicit(loss: Derivatives, t: int, z: float, derivative: float, curvature: float, reach: float) -> float:
     """For a step that moves the prediction by −reach × φ′: the slope at its end, over that at its start.
 
     A step that follows the slope at its own end cannot overshoot, however steep the loss.
     """
     low, high, fraction = 0.0, 1.0, 1 / (1 + reach * curvature)
     while derivative != 0 and high - low > 1e-15 * high > 1e-300:
-        miss = call(slope_at, z - fraction * reach * derivative, y) / derivative - fraction
+        miss = slope_of(loss, z - fraction * reach * derivative, t) / derivative - fraction
         if abs(miss) <= 0.05 * fraction:
             break
         low, high = (fraction, high) if miss > 0 else (low, fraction)

@@ -3,13 +3,20 @@
 A Hessian costs nd², and a gradient nd. So where that matters it is formed in single precision, and then kept
 for further steps with BFGS updates (Nocedal and Wright, 2006, section 6.1). The certificate allows for both.
 If it fails even so, or the steps are slow, only fresh Hessians in double precision are used from then on.
+
+Where φ″ jumps, it says nothing of the kinks that a step will meet: a narrow Huber loss has next to no
+curvature at most points. So once a step has been cut short, each row's φ″ is raised to its mean over the
+reach of the last step. That fades as the steps shrink, and the certificate never sees it.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
-from cvx_expconcave.arrays import EPS32, Array
+from cvx_expconcave.arrays import EPS32, Array, norm
+from cvx_expconcave.data.rows import Block
+from cvx_expconcave.losses import Loss
 from cvx_expconcave.problem.objective import Hessian, Objective
 from cvx_expconcave.qp.subproblem import Iterate, model_hessian
 
@@ -17,6 +24,7 @@ from cvx_expconcave.qp.subproblem import Iterate, model_hessian
 _COSTLY_HESSIAN = 1e6  # n·d² above which a Hessian costs more than the rest of an iteration
 _SINGLE_PIVOT = 1e-3  # single precision resolves Cholesky pivots down to this share of the diagonal
 _CHEAP_ITERATIONS = 12  # twice what a well-behaved problem takes
+_REACH = 3  # times the last step's usual move of a prediction
 _LONGEST_MOVE = 1e7  # of a prediction in one step, beside its present size; a cone solver fails on more
 
 
@@ -26,10 +34,11 @@ class HessianPolicy:
     def __init__(self, objective: Objective, point: Array, reuse: bool, known: Hessian | None = None) -> None:
         """Only a region whose subproblems are cheap can `reuse`, since that takes more of them."""
         self.objective, self.single = objective, allows_single(objective)
-        self.reuse, self._damped = reuse and _costly(objective), not (reuse or objective.loss.quadratic)
+        self.reuse, self._damped = reuse and _costly(objective), not (reuse or objective.loss.parabolic)
         self.latest = self.anchored = known._replace(anchor=point) if known else self._formed(point)
         self._model, self._iteration = model_hessian(objective, self.latest), 0
         self._before: Iterate | None = None
+        self.smoothed: Array | None = None  # the last step, while φ″ is averaged over its reach
 
     def updated(self, here: Iterate) -> Array | None:
         """The last model's matrix after a secant update, if it may serve again. Call it once an iteration."""
@@ -37,6 +46,9 @@ class HessianPolicy:
             self.insist()
         before, self._before, self.anchored = self._before, here, self.latest
         self._iteration += 1
+        if before and self.objective.loss.kinked and (here.qp is None or self.smoothed is not None):
+            self.smoothed = here.point - before.point
+            return None
         if not (self.reuse and before and here.qp) or here.evaluation.stability_radius <= 0:
             return None
         change = here.evaluation.gradient - before.evaluation.gradient
@@ -45,14 +57,24 @@ class HessianPolicy:
 
     def fresh(self, here: Iterate) -> Array:
         """A matrix that is current at the iterate."""
-        if self.objective.loss.quadratic:
+        if self.objective.loss.parabolic:
             self.latest = self.latest._replace(anchor=here.point)
         elif self.latest.anchor is not here.point or (self.latest.precision >= EPS32 and not self.single):
             self.latest = self._formed(here.point)
-        self._model = model_hessian(self.objective, self.latest)
+        self._model = model_hessian(self.objective, self._smoothed(here.point))
         if self._damped and here.qp is None:
             self._model = self._model + np.diag(_damping(self.objective, here))
         return self._model
+
+    def _smoothed(self, point: Array) -> Hessian:
+        if self.smoothed is None:
+            return self.latest
+        added = self.objective.rows.reduce(
+            partial(_hidden_curvature, self.objective.loss, point, self.smoothed)
+        )
+        if not (added.diagonal() > 0.01 * self.latest.matrix.diagonal()).any():
+            self.smoothed = None
+        return self.latest._replace(matrix=self.latest.matrix + added)
 
     def _formed(self, point: Array) -> Hessian:
         hessian = formed(self.objective, point, self.single)
@@ -72,13 +94,21 @@ class HessianPolicy:
         return changed
 
 
+def _hidden_curvature(loss: Loss, point: Array, step: Array, block: Block) -> Array:
+    """The Gram matrix of what the chords of φ′ add to φ″."""
+    z, reach = block.predict(point), _REACH * norm(block.X @ step) / math.sqrt(len(block) or 1)
+    chords = (loss.slope(z + reach, block.y) - loss.slope(z - reach, block.y)) / (2 * reach)
+    added = chords - 1.001 * loss.curvature(z, block.y)  # less what rounding may leave
+    return block.gram(block.weight * np.where((added > 0) & (added < np.inf), added, 0.0))
+
+
 def _costly(objective: Objective) -> bool:
     return objective.rows.count * objective.rows.width**2 > _COSTLY_HESSIAN
 
 
 def allows_single(objective: Objective) -> bool:
     """Whether single precision pays, and its range holds the columns. A quadratic's one Hessian is exact."""
-    if objective.loss.quadratic or not _costly(objective):
+    if objective.loss.parabolic or not _costly(objective):
         return False
     return bool(((objective.rows.column_norms < 1e12) & (objective.rows.column_norms > 1e-12)).all())
 

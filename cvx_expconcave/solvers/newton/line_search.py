@@ -4,7 +4,12 @@ With slope = g·u + the change of the region's penalty, a length t must lower th
 `_SUFFICIENT`·t·|slope|, and unless it is 1 must leave at most `_CURVATURE` of that slope. The penalty is
 convex, so between the ends it is counted at its chord. Differences within rounding count as descent, so the
 last steps, which no value can judge, are taken.
+
+Across a narrow peak of φ″ the slope all but jumps, and such steps would zigzag. So with kinks the slope may
+not rise above `_CURVATURE`·|slope| either, which is the strong form of the second condition.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,26 +32,43 @@ def line_search(
     step, extra = target.point - here.point, target.penalty - here.penalty
     slope = min(float(here.evaluation.gradient @ step) + extra, 0.0)
     rounding = 2 * here.evaluation.value_rounding + here.penalty_rounding
-    low, high, length, best = 0.0, 1.0, 1.0, None
+    steep = np.inf
+    if objective.loss.kinked:
+        steep = 4 * float(here.evaluation.gradient_rounding @ np.abs(step)) + rounding - _CURVATURE * slope
+    low, high, length, best = _Probe(0.0, here.value, slope), _Probe(1.0, np.inf, np.nan), 1.0, None
     trial = Iterate.at(objective, target, anchor)
     for _ in range(_TRIALS):
+        probe = _Probe(length, trial.value, float(trial.evaluation.gradient @ step) + extra)
         if not (trial.finite and trial.value <= here.value + _SUFFICIENT * length * slope + rounding):
-            high = length
-        elif (
-            length == 1
-            or trial.evaluation.gradient @ step + extra >= _CURVATURE * slope
-            or high - low < 1e-9 * high
-        ):
+            high = probe
+        elif high.length - low.length < 1e-12 * high.length:
+            return trial
+        elif probe.slope > steep:
+            high, best = probe, trial
+        elif length == 1 or probe.slope >= _CURVATURE * slope:
             return trial
         else:
-            low, best = length, trial
-        if low:
-            length = (low + high) / 2
-        else:  # the minimum of the parabola through what is known, within safe limits
-            rise = trial.value - here.value - length * slope
-            length *= min(max(-slope * length / (2 * rise), 0.02), 0.5) if 0 < rise < np.inf else 0.25
+            low, best = probe, trial
+        length = _between(low, high, objective.loss.kinked)
         point = here.point + length * step
         trial = Iterate(point, objective.evaluate(point, anchor), here.penalty + length * extra, None)
     if best is None:
         raise ConvergenceError("no step along the Newton direction lowers the objective")
     return best
+
+
+class _Probe(NamedTuple):
+    length: float
+    value: float
+    slope: float
+
+
+def _between(low: _Probe, high: _Probe, kinked: bool) -> float:
+    """The next length to try, within safe limits."""
+    width = high.length - low.length
+    rise = high.value - low.value - width * low.slope
+    if not 0 < rise < np.inf:
+        return low.length + width * (0.5 if low.length else 0.25)
+    if kinked and high.slope > low.slope:  # where the tangents meet, which is at the kink if there is one
+        return low.length + width * min(max(1 - rise / (width * (high.slope - low.slope)), 1e-3), 0.99)
+    return low.length + width * (0.5 if low.length else min(max(-low.slope * width / (2 * rise), 0.02), 0.5))

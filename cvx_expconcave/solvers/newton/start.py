@@ -12,7 +12,8 @@ import numpy as np
 
 from cvx_expconcave.arrays import EPS32
 from cvx_expconcave.errors import ConvergenceError, InfeasibleDomainError
-from cvx_expconcave.losses import CustomLoss
+from cvx_expconcave.losses import CustomLoss, Loss
+from cvx_expconcave.losses.links import LINKS
 from cvx_expconcave.penalties import Ridge
 from cvx_expconcave.problem.objective import Objective
 from cvx_expconcave.qp.region import QpSolution, Region
@@ -22,6 +23,7 @@ from cvx_expconcave.solvers.newton.line_search import line_search
 
 # Tuned.
 _SAMPLED_ROWS_PER_COLUMN = 16  # a sample's Hessian is then right to about a half
+_LEVELLING_ROWS = 500  # their mean is right to a few percent
 _LEAST_THINNING, _MOST_THINNING = 4, 16  # less saves too little, and more saves no further pass
 
 
@@ -30,18 +32,30 @@ def first_iterate(
 ) -> tuple[Iterate, QpSolution]:
     """An iterate with no face yet, and a solution from which to start the first subproblem."""
     if warm is None or not (here := Iterate.at(objective, warm)).finite:
-        here, warm = _from_sample(objective, region) or (Iterate.at(objective, region.start), region.start)
+        warm = _levelled(objective, region.start)
+        here, warm = _from_sample(objective, region, warm) or (Iterate.at(objective, warm), warm)
     return (here if here.finite else _finite_iterate(objective, region))._replace(qp=None), warm
 
 
-def _from_sample(objective: Objective, region: Region) -> tuple[Iterate, QpSolution] | None:
+def _levelled(objective: Objective, start: QpSolution) -> QpSolution:
+    """With an intercept near the targets' mean. Under a log link, each step would gain only a factor e."""
+    rows, loss = objective.rows, objective.loss
+    if not (objective.design.intercept and loss.link) or loss.parabolic or loss.targets == "classes":
+        return start
+    link, block = LINKS[loss.link], rows.thinned(1 + rows.count // _LEVELLING_ROWS).whole
+    means = np.array([block.y, link.mean(block.predict(start.point))]) @ block.weight / block.weight.sum()
+    shift = np.nan_to_num(np.subtract(*link.of(means)), nan=0.0, posinf=0.0, neginf=0.0)
+    return start._replace(point=np.append(start.point[:-1], start.point[-1] + shift))
+
+
+def _from_sample(objective: Objective, region: Region, warm: QpSolution) -> tuple[Iterate, QpSolution] | None:
     """Steps with a sample's Hessian and, at first, only its gradient. None where that would not pay."""
     rows, loss = objective.rows, objective.loss
     thinning = min(rows.count // max(_SAMPLED_ROWS_PER_COLUMN * rows.width, 500), _MOST_THINNING)
     # A quadratic needs no approach, and a sample's minimiser may lie past a barrier of the other rows.
-    if thinning < _LEAST_THINNING or region.conic or loss.quadratic or loss.barrier_reason:
+    if thinning < _LEAST_THINNING or region.conic or loss.parabolic or loss.barrier_reason:
         return None
-    sample, warm, here = objective.with_rows(rows.thinned(thinning)), region.start, None
+    sample, here = objective.with_rows(rows.thinned(thinning)), None
     with suppress(ConvergenceError, np.linalg.LinAlgError):
         if thinning >= 2 * _LEAST_THINNING:
             first = Iterate.at(sample, warm)
@@ -101,13 +115,8 @@ def _finite_iterate(objective: Objective, region: Region) -> Iterate:
     raise InfeasibleDomainError(reason)
 
 
-def _shortfall(level: float) -> CustomLoss:
+def _shortfall(level: float) -> Loss:
     """How far a prediction falls below a level, squared and in units of that level."""
     import cvxpy as cp
 
-    return CustomLoss(
-        lambda z, y: cp.square(cp.pos(1 - z / level)),
-        lambda z, y: -2 / level * np.maximum(1 - z / level, 0),
-        lambda z, y: 2 / level**2 * (z < level),
-        lambda z, y: np.maximum(1 - z / level, 0) ** 2,
-    )
+    return CustomLoss(lambda z, y: cp.square(cp.pos(1 - z / level))).frozen(np.zeros(1))

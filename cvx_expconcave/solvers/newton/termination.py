@@ -53,7 +53,8 @@ class Termination:
                 # An abrupt end, as at a vertex, leaves the Hessian's anchor far behind: measure once more.
                 abrupt = at.stability_radius <= 0 and last.decrement > 2 * step.decrement
                 stalled &= not self.hessians.insist() and not abrupt
-        if stalled or (suspect and not resolved(self.hessians.latest.matrix, _LEAST_PIVOT)):
+        crawling = suspect and self.hessians.smoothed is None
+        if stalled or (crawling and not resolved(self.hessians.latest.matrix, _LEAST_PIVOT)):
             raise Stalled(here.qp)
         return None
 

@@ -5,15 +5,11 @@
 Lemma 3 of Hazan, Agarwal and Kale (2007); `docs/auditing.md` has the proof.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from cvx_expconcave.arrays import Array
-
-# Tuned. Each zoom narrows the interval 16 times, so a smooth minimum is found to about 1e-11 of the range.
-_NODES, _ZOOMS = np.linspace(0, 1, 33), 4
 
 
 class LossConstants(NamedTuple):
@@ -49,17 +45,3 @@ def generic_sigma(alpha: Array, fall: Array) -> Array:
     """A σ that is valid for every α-exp-concave function whose tangents fall by at most `fall`."""
     with np.errstate(all="ignore"):
         return np.where((alpha > 0) & (alpha < np.inf), alpha * log_gap(alpha * fall), alpha)
-
-
-def least(function: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
-    """Each row's least value and its place, on a grid that closes in on the best node.
-
-    `function` takes a row of nodes for each interval. Only its last, finest grid counts.
-    """
-    rows = np.arange(len(low))
-    for _ in range(_ZOOMS):
-        nodes = low[:, None] * (1 - _NODES) + high[:, None] * _NODES
-        values = function(nodes)
-        best = np.argmin(values, axis=1)
-        low, high = (nodes[rows, np.clip(best + side, 0, len(_NODES) - 1)] for side in (-1, 1))
-    return values[rows, best], nodes[rows, best]
