@@ -3,6 +3,7 @@ theme: readthedocs
 nav:
   - index.md
   - modelling.md
+  - losses.md
   - certificates.md
   - leave-one-out.md
   - auditing.md

@@ -1,4 +1,4 @@
-"""Huber regression as a custom loss: first as an expression alone, then with derivatives for speed."""
+"""Robust regression with a loss of your own, written once: its fit, its folds and its exp-concavity."""
 
 import cvxpy as cp
 import numpy as np
@@ -7,23 +7,13 @@ from sklearn.datasets import load_diabetes
 import cvx_expconcave as ce
 
 X, y = load_diabetes(return_X_y=True, as_frame=True)
-X, threshold = X / X.std(), 50.0
+X, width = X / X.std(), 50.0
 
 
-def huber(z, y):
-    return cp.huber(z - y, threshold)
+def pseudo_huber(z, y):
+    return width * (cp.norm(cp.vstack([z - y, np.full(len(y), width)]), axis=0) - width)
 
 
-expression_only = ce.CustomLoss(huber)
-with_derivatives = ce.CustomLoss(
-    huber,
-    derivative=lambda z, y: 2 * np.clip(z - y, -threshold, threshold),
-    second_derivative=lambda z, y: 2.0 * (np.abs(z - y) < threshold),
-)
-slow, fast = (
-    ce.ERM(loss, X, y, domain=ce.L1Ball(50), intercept=True).solve()
-    for loss in (expression_only, with_derivatives)
-)
-print(fast)
-print(f"\nThe {slow.engine} engine's weights differ by {np.linalg.norm(slow.w - fast.w):.1e}.\n")
-print(fast.leave_one_out())
+loss = ce.CustomLoss(pseudo_huber)
+fit = ce.ERM(loss, X, y, domain=ce.L1Ball(50), intercept=True).solve()
+print(fit, fit.leave_one_out(), ce.audit_loss(loss, low=0, high=350, y=y), sep="\n\n")

@@ -99,4 +99,6 @@ def _exp_concavity(loss: Loss, ends: Array, targets: Array, claimed: float) -> C
         "witness": {"z": float(found.place[k]), "y": float(targets[k])},
     }
     # Between the two lies what the search could not settle, and there the claim counts as searched.
-    return Check.compare("exp_concavity", claimed, seen, 1e-8 * claimed, searched=claimed > proved, **details)
+    return Check.compare(
+        "exp_concavity", claimed, seen, 1e-8 * claimed, searched=bool(claimed > proved), **details
+    )

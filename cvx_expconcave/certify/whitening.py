@@ -20,6 +20,7 @@ from cvx_expconcave.problem.objective import Hessian, Objective
 # Needed by the proof, or part of what it states.
 _MOST_ERROR = 0.1  # in BᵀHB = I, which `dense.CURVATURE_SHARE` allows for
 _DEPENDENT = 32 * EPS  # of a prediction's terms: columns count as dependent if every row agrees to this
+_FADED = 1e-200  # a bound on φ″ that is this small, and not 0, may be that of an underflow
 
 # Tuned. They choose the candidates for flat directions, which the rows then confirm or refuse.
 _GRAM_RESOLUTION = 1e-14  # a smaller eigenvalue of a scaled Gram matrix is rounding
@@ -122,7 +123,12 @@ def whiten_from_rows(
         # Other rows' rounding tilts the flat directions, which a row feels by its whitened length.
         tilt = size * (lengths + np.median(lengths)) / np.sqrt(basis.shape[1] or 1) if len(lengths) else 0.0
         moving = row_norms(block.X @ flat) > _DEPENDENT * (own + tilt)
-        return moving.sum(), np.count_nonzero(objective.row_curvatures(block, point, least_radius)[moving])
+        z, y = block.predict(point)[moving], block.y[moving]
+        most = loss.curvature_range(z, z, y)[1]  # which is not 0 where φ″ only underflows
+        curved = (objective.row_curvatures(block, point, least_radius)[moving] > 0) | (
+            (most > 0) & (most < _FADED)
+        )
+        return moving.sum(), curved.sum()
 
     with np.errstate(all="ignore"):
         worst, totals = objective.rows.reduce(summarise, lambda a, b: (np.maximum(a[0], b[0]), a[1] + b[1]))

@@ -141,7 +141,10 @@ def witness_along(
         shifts = block.X @ move
         moving = np.abs(shifts) > abs(block.X) @ move_error + least
         moved, shifts = block.select(np.flatnonzero(moving)), shifts[moving]
-        holds, rises, rounding = straight(objective, moved.predict(point), moved.y, shifts)
+        holds, rises, rounding = straight(objective, z := moved.predict(point), moved.y, shifts)
+        # Far out on a tail, values and slopes underflow and look straight. A range of φ″ does not.
+        most = loss.curvature_range(z + shifts / 2, z + shifts / 2, moved.y)[1]
+        holds &= (most == 0) | (most == np.inf)
         counts = np.array([len(block.y), moving.sum(), (~holds).sum()])
         return counts, np.array([moved.weight @ rises, moved.weight @ rounding])
 

@@ -22,7 +22,7 @@ from cvx_expconcave.problem.objective import Objective
 from cvx_expconcave.qp.region import Region
 from cvx_expconcave.qp.subproblem import step_from
 from cvx_expconcave.solvers.dense import solve_dense
-from cvx_expconcave.solvers.existence import require_minimizer
+from cvx_expconcave.solvers.existence import fades, require_minimizer
 from cvx_expconcave.solvers.method import Method, Task
 
 # Tuned.
@@ -112,6 +112,8 @@ def _polished(objective: Objective, region: Region, kkt: Kkt, state: Array) -> S
         if not solved:
             raise ConvergenceError("its optimality conditions could not be solved to rounding")
         solution = certified(objective, region, kkt, state)
+        if solution.witness and fades(objective, solution.point):
+            raise ConvergenceError("some rows' losses vanish below rounding there; use a larger Ridge")
     return solution._replace(polish=norm(objective.design.centring.declared(solution.point - guess)))
 
 

@@ -65,6 +65,18 @@ def require_attained(objective: Objective, region: Region, solution: Solution) -
         require_minimizer(objective, region)
 
 
+def fades(objective: Objective, point: Array) -> bool:
+    """Whether some row's loss still falls, but so slowly that it looks flat."""
+
+    def faint(block: Block) -> Array:
+        z = block.predict(point)
+        return objective.loss.tails(block.y).endless & (
+            np.abs(objective.loss.slope_range(z, z, block.y)) < _LEVEL
+        ).all(axis=0)
+
+    return objective.rows.any(faint)
+
+
 def require_finite_intercept(objective: Objective) -> None:
     """The one way to escape where a ridge or a ball holds the weights."""
 

@@ -9,7 +9,7 @@
 | Nonnegative least squares | Nearly equal columns over lower bounds |
 | Newton–CG | Wide problems on a box and a ball |
 | Hard margin | A squared hinge whose shortfalls are below rounding |
-| A conic solver | Losses without derivatives, a solver that the user names, and whatever is left |
+| A conic solver | Losses with kinks, a solver that the user names, and whatever is left |
 """
 
 from contextlib import suppress

@@ -19,7 +19,7 @@ def allows_hessian(task: Task) -> bool:
 def matrix_free_obstacle(objective: Objective, region: Region | None = None) -> str | None:
     """What needs a Hessian, if anything does. With no region, it goes by the declarations."""
     if not objective.loss.smooth:
-        return "a loss without derivatives"
+        return "a loss with a kink"
     if not objective.penalty.is_ridge:
         return "a custom regulariser"
     if region and region.polytope:  # where custom constraints may have proved to be bounds

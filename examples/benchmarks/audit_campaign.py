@@ -16,12 +16,7 @@ from scipy import sparse
 import cvx_expconcave as ce
 
 LOSSES = ce.Squared(), ce.Logistic(), ce.SquaredHinge(), ce.Poisson(), ce.PortfolioLog()
-COSH = ce.CustomLoss(
-    lambda z, y: cp.exp(z - y) + cp.exp(y - z),
-    lambda z, y: 2 * np.sinh(z - y),
-    lambda z, y: 2 * np.cosh(z - y),
-    lambda z, y: 2 * np.cosh(z - y),
-)
+COSH = ce.CustomLoss(lambda z, y: cp.exp(z - y) + cp.exp(y - z))
 
 
 def random_domain(random, d, portfolio):

@@ -18,11 +18,7 @@ import cvx_expconcave as ce
 from cvx_expconcave.cli.app import app
 
 ROWS, COLUMNS = 20_000, 12
-HUBER = ce.CustomLoss(
-    lambda z, y: cp.huber(z - y),
-    lambda z, y: 2 * np.clip(z - y, -1, 1),
-    lambda z, y: 2.0 * (np.abs(z - y) < 1),
-)
+HUBER = ce.CustomLoss(lambda z, y: cp.huber(z - y))
 
 
 def grid(random, rows):
@@ -90,9 +86,9 @@ def features(random, rows, folder):
         "Folds with an elastic net": folds(ce.Logistic(), X, y, regularizer=elastic),
         "Folds with a group lasso": folds(ce.Logistic(), X, y, regularizer=grouped),
         "Fit on 30,000 sparse columns": lambda: ce.ERM(ce.Logistic(), wide, y, domain=ball).solve(),
-        "Fit of a custom loss with derivatives": lambda: ce.ERM(HUBER, X, real).solve(),
+        "Fit of a smooth expression": lambda: ce.ERM(HUBER, X, real).solve(),
         "Its folds": folds(HUBER, X, real),
-        "Fit of an expression, on a twentieth": lambda: ce.ERM(
+        "Fit of one with a kink, on a twentieth": lambda: ce.ERM(
             ce.CustomLoss(lambda z, y: cp.abs(z - y)), X[::20], real[::20]
         ).solve(),
         "Fit and audit": lambda: ce.audit(ce.ERM(ce.Logistic(), X, y, domain=ball).solve()),

@@ -42,9 +42,15 @@ def _as_family(random, spec):
     return replace(spec, loss_form="expression")
 
 
+def _has_a_far_bound(spec):
+    return spec.l2 in (30, 100, 1_000, 10_000) or (spec.upper is not None and spec.upper.min() >= 30)
+
+
 def derived(random):
     spec = _base(random, _BASES)
     spec = _as_family(random, spec) if random.random() < 0.5 else replace(spec, loss_form="expression")
+    if spec.loss in ("logistic", "poisson", "tweedie") and _has_a_far_bound(spec):
+        spec = replace(spec, ridge=max(spec.ridge, 1e-6))  # only a known tail can be followed below rounding
     return _with_offset(random, spec) if random.random() < 0.3 else spec
 
 

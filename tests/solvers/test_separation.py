@@ -246,6 +246,15 @@ def test_a_custom_loss_that_falls_for_ever(loss, labels):
         ce.ERM(ENDLESS[loss], X, y, regularizer=ridge, intercept=True).solve()
 
 
+@pytest.mark.parametrize("kink", [0, 1])
+def test_losses_that_underflow_are_not_taken_for_flat(kink):
+    """The minimiser is unique, at the box's corner. Well before that, every loss is 0 in floating point."""
+    loss = ce.CustomLoss(lambda z, y: cp.exp(-z) + kink * cp.pos(-z))
+    problem = ce.ERM(loss, [[1.0, 1], [2, 2]], domain=ce.Box(0, 1e5), regularizer=ce.Ridge(0))
+    with pytest.raises(ce.ConvergenceError):
+        problem.solve()
+
+
 @pytest.mark.parametrize("shape", [cp.pos, lambda u: cp.huber(cp.pos(u)), lambda u: cp.pos(cp.exp(u) - 1e-3)])
 def test_a_custom_loss_that_reaches_its_floor(shape):
     X = flagged("logistic", n=40)[0]
