@@ -66,6 +66,7 @@ class ERM:
     objective: Objective  # what the solvers see; in a fit's problem, those three as they were when solved
     row_labels: Sequence[Any]
     classes: tuple[Any, Any] | None  # the labels that stand for −1 and +1
+    _has_offset: bool
     _regions: LatestRegion  # shared with the problems derived from this one
 
     def __init__(
@@ -89,6 +90,7 @@ class ERM:
         declaration.check(objective)
         vars(self).update(loss=loss, domain=domain, regularizer=regularizer, objective=objective)
         vars(self).update(row_labels=data.row_labels, classes=data.classes, _regions=LatestRegion())
+        vars(self).update(_has_offset=offset is not None)
 
     @property
     def intercept(self) -> bool:
@@ -121,7 +123,7 @@ class ERM:
 
     def __repr__(self) -> str:
         parts = f"{self.loss}, {self.shape[0]} × {self.shape[1]}, {self.domain}, {self.regularizer}"
-        return plain(f"ERM({parts}{', intercept' * self.intercept})")
+        return plain(f"ERM({parts}{', intercept' * self.intercept}{', offset' * self._has_offset})")
 
     def solve(
         self, engine: str = "auto", solver: str | None = None, *, warm_start: "Fit | None" = None
@@ -279,7 +281,10 @@ class Fit(Result):
         return {name: price / self.problem.shape[0] for name, price in self.solution.binding.items()}
 
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """w·x + intercept + offset by row. A classifier favours `problem.classes[1]` where it is positive."""
+        """w·x + intercept + offset by row. A classifier favours `problem.classes[1]` where it is positive.
+
+        The offset is that of the new rows, and 0 by default, even if the fit had one.
+        """
         columns = self.problem.objective.design.columns
         if is_lazy(X):
             from cvx_expconcave.data.lazy.intake import lazy_predictions
@@ -291,6 +296,8 @@ class Fit(Result):
 
     def predict_mean(self, X: Any, offset: Any = None) -> Array:
         """The prediction on the target's scale: for `Logistic`, the probability of `problem.classes[1]`.
+
+        The offset is 0 by default, which with a log link gives the rate for one unit of exposure.
 
         >>> import numpy as np, cvx_expconcave as ce
         >>> fit = ce.ERM(ce.Poisson(), [[0.0]] * 2, [3, 9], offset=np.log([1, 2]), intercept=True).solve()

@@ -12,6 +12,7 @@ from cvx_expconcave.arrays import Array
 from cvx_expconcave.auditor.report import Check, Report
 from cvx_expconcave.calculus import Untraceable
 from cvx_expconcave.data.arguments import positive
+from cvx_expconcave.data.intake import read_table
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Loss, as_loss
 from cvx_expconcave.losses.custom import SPOKEN
@@ -57,6 +58,8 @@ def audit_loss(loss: Loss, low: float, high: float, y: Any = None, *, alpha: flo
     if classifier and (np.abs(targets) != 1).any():
         raise DataError(f"the targets of {loss} are -1 and +1")
     targets = targets[np.linspace(0, len(targets) - 1, min(len(targets), _MOST_TARGETS)).astype(int)]
+    if loss.tested:
+        loss.validate(read_table(np.ones((len(targets), 1))), targets)
     loss.verify_expression(targets)
     loss = loss.frozen(targets)
     z, each = (grid.ravel() for grid in np.meshgrid(np.linspace(ends[0], ends[1], _NODES), targets))

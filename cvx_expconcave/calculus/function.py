@@ -55,7 +55,8 @@ class Function:
     @cached_property
     def kink(self) -> str | None:
         """An atom at which φ′ could not be proved continuous."""
-        return next((name for part, name in self.atoms.items() if part.varies and self._may_jump(part)), None)
+        parts = (part for part in in_order([self.term]) if part in self.atoms and part.varies)
+        return next((self.atoms[part] for part in parts if self._may_jump(part)), None)
 
     def _may_jump(self, part: Term) -> bool:
         a, b = part.arguments[0], part.arguments[-1]
@@ -65,12 +66,13 @@ class Function:
             step, pinned = apply(terms.STEP, a), {a: terms.ZERO}
         else:
             step, pinned = apply(terms.STEP, a - b), {part: b, a: b}
-        jump = derivative(self.derivatives[1], step)
-        for piece in in_order([jump]):
-            if piece not in pinned:
-                arguments = (pinned[argument] for argument in piece.arguments)
-                pinned[piece] = apply(piece.operation, *arguments, number=piece.number)
-        return bool(self._anywhere(pinned[jump]).any())
+        if a.operation == terms.NEGATE:
+            pinned[a.arguments[0]] = -pinned[a]
+        jump = terms.rewritten(
+            derivative(self.derivatives[1], step),
+            lambda piece, new: pinned.get(piece) or apply(piece.operation, *new, number=piece.number),
+        )
+        return bool(self._anywhere(jump).any())
 
     def _anywhere(self, term: Term) -> Array:
         return tape(term).ranges(*_EVERYWHERE, self.span[:, :1], self.span[:, 1:]).ravel()

@@ -22,7 +22,10 @@ scalar = compiled(reorder_sums=False, _nrt=False, forceinline=True)
 @lru_cache(terms.REMEMBERED)
 def lowered(term: Term) -> Term:
     """With σ(±u) and log(eᵃ + eᵇ) spelt out in exp(−|u|), so that they share that one costly call."""
-    arguments = [lowered(argument) for argument in term.arguments]
+    return terms.rewritten(term, _lowered_part)
+
+
+def _lowered_part(term: Term, arguments: list[Term]) -> Term:
     if term.operation not in (terms.SIGMOID, terms.LOG_ADD_EXP):
         return apply(term.operation, *arguments, number=term.number)
     u = arguments[0] if term.operation == terms.SIGMOID else arguments[0] - arguments[1]

@@ -12,11 +12,13 @@ for the sigmoid σ, c = a/hypot(a, b) and s = b/hypot(a, b). A step counts as co
 derivatives between a term's switches; `function.py` accounts for the switches themselves.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from math import isfinite
+from threading import RLock
+from weakref import WeakValueDictionary
 
 # The leaves. A `ROW` is the row's constant of a given number.
 LITERAL, PREDICTION, ROW = range(3)
@@ -26,11 +28,14 @@ NEGATE, SQUARE, RECIPROCAL, POWER, EXP, LOG, LOG1P, SIGMOID, HUBER, ABS, STEP, E
 ADD, MULTIPLY, MAXIMUM, LOG_ADD_EXP, HYPOT, COSINE = range(15, 21)
 _NONNEGATIVE = SQUARE, POWER, EXP, SIGMOID, HUBER, ABS, STEP, HYPOT
 
-REMEMBERED = 1 << 16  # terms; forgetting one loses only some sharing
-_MOST_SQUARINGS = 64  # a whole power up to this is a product, which is faster and takes either sign
+REMEMBERED = 1 << 10  # results of each function of terms
+
+# The test for kinks relies on equal terms being one object, so none is forgotten while it is in use.
+_IN_USE: "WeakValueDictionary[tuple[int, tuple[Term, ...], float], Term]" = WeakValueDictionary()
+_IN_USE_LOCK = RLock()
 
 
-@dataclass(frozen=True, eq=False, repr=False, slots=True)
+@dataclass(frozen=True, eq=False, repr=False, slots=True, weakref_slot=True)
 class Term:
     operation: int
     arguments: tuple["Term", ...]
@@ -64,8 +69,8 @@ class Term:
         return self * other**-1
 
     def __pow__(self, p: float) -> "Term":
-        """Unless p is a small whole number, it is for a base of at least 0."""
-        if p % 1 or abs(p) > _MOST_SQUARINGS:
+        """A whole power is a product, and takes either sign. Any other is for a base of at least 0."""
+        if p % 1:
             return apply(POWER, self, number=p)
         if p < 0:
             exact = (
@@ -76,17 +81,16 @@ class Term:
             return (literal(1 / self.number) if exact else apply(RECIPROCAL, self)) ** -p
         if p < 2:
             return self if p else ONE
-        base = self.arguments[0] if self.operation == ABS else self  # which has no switch
-        return (base * base) ** (p // 2) * self ** (p % 2)
+        parts = self.arguments if self.operation in (ABS, HYPOT) else [self]  # whose squares have no kink
+        return total(part * part for part in parts) ** (p // 2) * self ** (p % 2)
 
 
 def apply(operation: int, *arguments: Term, number: float = 0.0) -> Term:
-    return _unique(operation, arguments, number)
-
-
-@lru_cache(REMEMBERED)
-def _unique(operation: int, arguments: tuple[Term, ...], number: float) -> Term:
-    return Term(operation, arguments, number, operation == PREDICTION or any(a.varies for a in arguments))
+    with _IN_USE_LOCK:
+        if not (term := _IN_USE.get(key := (operation, arguments, number))):
+            varies = operation == PREDICTION or any(argument.varies for argument in arguments)
+            term = _IN_USE[key] = Term(operation, arguments, number, varies)
+    return term
 
 
 def literal(number: float) -> Term:
@@ -144,27 +148,36 @@ def minimum(a: Term, b: Term) -> Term:
 def in_order(roots: Iterable[Term]) -> list[Term]:
     """Each part of these terms once, after its arguments."""
     found: dict[Term, None] = {}
-
-    def visit(term: Term) -> None:
-        if term not in found:
-            for argument in term.arguments:
-                visit(argument)
+    stack = [(root, False) for root in roots][::-1]  # a long stack of terms is too deep for recursion
+    while stack:
+        term, ready = stack.pop()
+        if ready:
             found[term] = None
-
-    for root in roots:
-        visit(root)
+        elif term not in found:
+            stack += [(term, True), *((argument, False) for argument in term.arguments[::-1])]
     return list(found)
+
+
+def rewritten(term: Term, rule: Callable[[Term, list[Term]], Term]) -> Term:
+    """From the leaves up. The rule takes a part, and what its arguments have become."""
+    found: dict[Term, Term] = {}
+    for part in in_order([term]):
+        found[part] = rule(part, [found[argument] for argument in part.arguments])
+    return found[term]
 
 
 @lru_cache(REMEMBERED)
 def derivative(term: Term, variable: Term = Z) -> Term:
     """With respect to z, or to any part that varies."""
-    if term is variable:
-        return ONE
-    if not term.varies or term.operation in (PREDICTION, STEP, EDGE):
-        return ZERO
-    rates = (derivative(argument, variable) for argument in term.arguments)
-    return total(partial * rate for partial, rate in zip(_partials(term), rates))
+
+    def chain_rule(part: Term, rates: list[Term]) -> Term:
+        if part is variable:
+            return ONE
+        if part.operation in (STEP, EDGE) or all(rate is ZERO for rate in rates):
+            return ZERO
+        return total(partial * rate for partial, rate in zip(_partials(part), rates))
+
+    return rewritten(term, chain_rule)
 
 
 @lru_cache(REMEMBERED)
@@ -174,10 +187,14 @@ def rounding(term: Term) -> Term:
     This is running error analysis (Higham, 2002, section 3.3): each operation passes on the errors of its
     arguments by its derivatives, and adds one of its own size.
     """
-    if not term.arguments or term.operation in (STEP, EDGE):
-        return ZERO
-    passed = total(size(partial) * rounding(a) for partial, a in zip(_partials(term), term.arguments))
-    return passed if term.operation in (NEGATE, ABS, MAXIMUM) else passed + size(term)
+
+    def running_error(part: Term, errors: list[Term]) -> Term:
+        if not errors or part.operation in (STEP, EDGE):
+            return ZERO
+        passed = total(size(partial) * error for partial, error in zip(_partials(part), errors))
+        return passed if part.operation in (NEGATE, ABS, MAXIMUM) else passed + size(part)
+
+    return rewritten(term, running_error)
 
 
 def _partials(term: Term) -> tuple[Term, ...]:

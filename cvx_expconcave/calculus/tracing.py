@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import partialmethod, reduce
 from numbers import Real
 from operator import add, mul, sub, truediv
-from typing import Any
+from typing import Any, NoReturn
 
 import cvxpy as cp
 import numpy as np
@@ -35,7 +35,7 @@ from cvx_expconcave.expressions.evaluation import atom_domain
 
 Expression = Callable[[Any, Any], Any]
 
-_LEAST_ROWS = 67  # no stack has a multiple of this prime number of terms
+_LEAST_ROWS = 67  # the rows are a multiple of this prime number, and no stack is
 
 
 def _of(operation: int) -> Callable[..., Term]:
@@ -47,8 +47,14 @@ _exp, _log, _abs, _log_add_exp, _hypot = map(
 )
 
 
+def _number(setting: Any) -> float:
+    if setting.value is None:
+        raise Untraceable(f"{setting}, which is no constant")
+    return float(setting.value)
+
+
 def _huber(x: Term, width: Any) -> Term:
-    return apply(terms.HUBER, x.arguments[0] if x.operation == terms.ABS else x, number=float(width.value))
+    return apply(terms.HUBER, x.arguments[0] if x.operation == terms.ABS else x, number=_number(width))
 
 
 def _norm(parts: Sequence[Term]) -> Term:
@@ -73,9 +79,9 @@ _ELEMENTWISE: dict[str, Callable[..., Term]] = {
     "entr": lambda atom, x: -(x * _log(x)),
     "rel_entr": lambda atom, x, y: x * (_log(x) - _log(y)),
     "kl_div": lambda atom, x, y: x * (_log(x) - _log(y)) + (y - x),
-    "Power": lambda atom, x: x ** float(atom.p.value),
+    "Power": lambda atom, x: x ** _number(atom.p),
     "HuberAtom": lambda atom, x: _huber(x, atom.M),
-    "HuberPerspectiveAtom": lambda atom, x, t: t * _huber(x / t, atom.M) + apply(terms.EDGE, t),
+    "HuberPerspectiveAtom": lambda atom, x, t: t * _huber(x / t, atom.M),
     "abs": lambda atom, x: _abs(x),
     "maximum": lambda atom, *parts: reduce(maximum, parts),
     "minimum": lambda atom, *parts: reduce(minimum, parts),
@@ -109,15 +115,22 @@ class _Targets(cp.Parameter):  # type: ignore[misc]
     def __len__(self) -> int:
         return _LEAST_ROWS
 
-    def __array__(self, *_: Any, **__: Any) -> Array:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("the targets are symbolic")
+
+    # cvxpy would answer these with expressions, which do not behave as numpy's results do.
+    __array__ = __getitem__ = __iter__ = __bool__ = __pow__ = __rpow__ = flatten = reshape = _refuse
 
     def __neg__(self) -> "_Targets":
         return _Targets(-self.term)
 
     def _by_entry(self, operation: Callable[[Term, Term], Term], name: str, other: Any) -> Any:
         if not isinstance(other, Real | _Targets):
-            return getattr(cp.Parameter, name)(self, other)
+            return (
+                getattr(cp.Parameter, name)(self, other)
+                if isinstance(other, cp.Expression)
+                else self._refuse()
+            )
         pair = self.term, other.term if isinstance(other, _Targets) else literal(float(other))
         return _Targets(operation(*pair[:: -1 if name.startswith("__r") else 1]))
 
@@ -138,7 +151,7 @@ def trace_for_any_targets(expression: Expression) -> Function | None:
 
 def trace(expression: Expression, y: Array) -> tuple[Function, Array]:
     """The function for a vector of targets, and its constants, of which the first is the target."""
-    targets = y.copy() if len(y) >= _LEAST_ROWS else np.resize(y, _LEAST_ROWS)
+    targets = np.resize(y, (len(y) // _LEAST_ROWS + 1) * _LEAST_ROWS)
     tracer = _Tracer(z := cp.Variable(len(targets)), targets)
     function = tracer.function(expression(z, targets.copy()))
     return function, np.array(tracer.constants)[:, : len(y)]
@@ -155,7 +168,10 @@ class _Tracer:
         self._atoms: dict[Term, str] = {}
 
     def function(self, root: Any) -> Function:
-        (term,) = self._terms(root)
+        try:
+            (term,) = self._terms(root)
+        except RecursionError:
+            raise Untraceable("an expression nested so deep") from None
         span = np.array([[constant.min(), constant.max()] for constant in self.constants])
         return Function(term, tuple(dict.fromkeys(self._edges)), self._atoms, span)
 
@@ -164,13 +180,11 @@ class _Tracer:
             return np.array([node.term])
         if id(node) not in self._known:
             arguments = [self._visit(argument) for argument in node.args]
-            found: Any
             if any(argument.dtype == object for argument in arguments):
                 found = self._traced(node)
-            elif (
-                isinstance(node, cp.Variable)
-                or (found := node.numeric(arguments) if arguments else node.value) is None
-            ):
+            else:
+                found = node.numeric(arguments) if arguments else node.value
+            if found is None or isinstance(node, cp.Variable):
                 raise Untraceable(f"{node}, which is no constant")
             self._known[id(node)] = node, np.asarray(found.toarray() if sparse.issparse(found) else found)
         return self._known[id(node)][1]
@@ -218,8 +232,12 @@ class _Tracer:
             return _each(_ARITHMETIC[name], arguments)
         if name == "MulExpression" and self._row_axis(node.args[0].shape[-1:], node) is None:
             left, right = arguments
+            if max(left.ndim, right.ndim) > 2:
+                raise Untraceable("@ with more than two axes")
             products = _each(mul, [left[..., None], right] if right.ndim == 2 else arguments)
-            return np.asarray(reduce(add, np.moveaxis(products, -right.ndim, 0)))
+            return _each(
+                lambda *parts: total(parts), list(map(np.asarray, np.moveaxis(products, -right.ndim, 0)))
+            )
         if self.symbolic and not any(term.varies for argument in arguments for term in argument.flat):
             raise Untraceable("an atom of the targets alone")  # cvxpy would take its value, with no domain
         arguments = self._within_domain(node, arguments)

@@ -14,6 +14,7 @@ from cvx_expconcave.data.intake import (
     read_table,
     read_vector,
     read_weights,
+    require_one_order,
 )
 from cvx_expconcave.data.labels import Columns, quoted
 from cvx_expconcave.data.rows import Block, MemoryRows, Rows
@@ -63,6 +64,7 @@ def read_dataset(
     y, sample_weight, offset = (
         data.compute() if is_lazy(data) else data for data in (y, sample_weight, offset)
     )
+    require_one_order(y=y, sample_weight=sample_weight, offset=offset)
     targets, classes = read_targets(y, table.row_labels, loss)
     weight, offset = read_weights(sample_weight, table.row_labels), read_offset(offset, table.row_labels)
     rows = checked_rows(table, targets, weight, offset, intercept, loss)

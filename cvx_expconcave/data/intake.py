@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from numbers import Real
 from typing import Any
 
@@ -160,6 +161,14 @@ def _one_per_row(values: Array, data: Any, name: str, row_labels: Sequence[Any])
     if index is not None and not isinstance(row_labels, range) and disagree(index, label_index(row_labels)):
         raise misaligned(name)
     return values
+
+
+def require_one_order(**vectors: Any) -> None:
+    """Their labels must agree with each other, even where X has none."""
+    indexes = {name: index for name, data in vectors.items() if (index := index_of(data)) is not None}
+    for (first, index), (second, other) in combinations(indexes.items(), 2):
+        if len(index) == len(other) and disagree(index, other):
+            raise DataError(f"{first} and {second} label their rows differently; put them in one order")
 
 
 def is_mask(values: Array) -> bool:

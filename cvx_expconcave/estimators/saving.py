@@ -39,6 +39,7 @@ class ERMWithoutData(ERM):
         rows = AbsentRows(problem.objective.rows.count, problem.objective.rows.width)
         vars(self).update(objective=problem.objective.with_rows(rows), classes=problem.classes)
         vars(self).update(loss=problem.loss, domain=problem.domain, regularizer=problem.regularizer)
+        vars(self).update(_has_offset=problem._has_offset)
 
 
 def fit_without_data(fit: Fit) -> Fit:

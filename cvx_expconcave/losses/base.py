@@ -34,6 +34,11 @@ if TYPE_CHECKING:
 Formula = Callable[[Any, Any], Any]
 FORMULAS = "value", "slope", "curvature"
 
+OWN_ROW = (
+    "each entry of a custom loss may depend only on its own row's z and y; "
+    "other numbers by row go in sample_weight= or offset="
+)
+_SHAPES_DIFFER = "broadcast", "ncompatible dimensions"  # as numpy and cvxpy say it
 _EDGE = 1e-12  # relative: a prediction this far outside the loss's domain is on its edge, by rounding
 
 
@@ -181,7 +186,12 @@ class Loss(ABC):
 
     def checked(self, z: Any, y: Array) -> Any:
         """The expression, if it is a convex loss for each row."""
-        losses = self.expression(z, y)
+        try:
+            losses = self.expression(z, y)
+        except ValueError as error:
+            if not any(sign in str(error) for sign in _SHAPES_DIFFER):
+                raise
+            raise DataError(f"{error}. If it reads an array by row: {OWN_ROW}") from error
         if getattr(losses, "shape", None) != y.shape or not hasattr(losses, "is_convex"):
             raise DataError("a custom loss must return a cvxpy expression with one entry for each row")
         if not losses.is_convex():
@@ -291,6 +301,8 @@ class Loss(ABC):
         array([0.25])
         """
         low, high, y = np.broadcast_arrays(*(np.asarray(array, float) for array in (low, high, y)))
+        if y.size and not self.tested:
+            self.verify_expression(np.unique(y))
         with np.errstate(all="ignore"):
             return self._constants(low, high, y)
 

@@ -30,14 +30,13 @@ def stability_radius(function: "Function", constants: Array, anchor: Array, z: A
     if function.is_parabola:
         return np.inf
     curvature = finite(function.value(2, anchor, constants))
-    limits = np.array([curvature / 2, 4 * curvature, np.abs(z)])
-    limits[2] += limits[2].sum() / (len(z) or 1) + 1
+    floor, ceiling, scale = curvature / 2, 4 * curvature, np.abs(z) + np.abs(z).sum() / (len(z) or 1) + 1
     if (faint := curvature <= TINY).any():
-        limits[:2, faint] = [[-np.inf], [np.inf if function.switches else 4 * TINY]]
+        floor[faint], ceiling[faint] = -np.inf, np.inf if function.switches else 4 * TINY
     orders = (2, 3) if anchor is z and not function.switches else (2,)
     radius, rows = np.empty(len(z)), np.arange(len(z))
     for share in _RADII:
-        (floor, ceiling), reach = limits[:2], share * limits[2]
+        reach = share * scale
         (least, most), *third = function.ranges(orders, z - reach, z + reach, constants)
         holds = (least >= floor) & (most < ceiling)
         for low, high in third:
@@ -45,7 +44,9 @@ def stability_radius(function: "Function", constants: Array, anchor: Array, z: A
         radius[rows if share < _RADII[0] else slice(None)] = holds * np.maximum(reach - EPS * np.abs(z), 0.0)
         if holds.all() or not len(left := np.flatnonzero(~holds & (most >= floor) & (least < ceiling))):
             break
-        rows, z, limits, constants = rows[left], z[left], limits[:, left], constants[:, left]
+        rows, z, floor, ceiling, scale, constants = (
+            array[..., left] for array in (rows, z, floor, ceiling, scale, constants)
+        )
     return radius
 
 
@@ -57,23 +58,23 @@ def finite(curvature: Array) -> Array:
 def tails(function: "Function", constants: Array) -> tuple[Array, Array]:
     """For each row, the direction in which the loss never rises, or 0; and whether it falls for ever.
 
-    φ′ is monotone, so its sign far out decides the first. Past its last switch the loss is analytic. So it
-    either falls for ever or is constant there, and only a range of exactly 0 for φ″ shows the second.
+    φ′ is monotone, so its sign far out decides the first; one that is 0 to rounding counts as 0. Past its
+    last switch the loss is analytic. So it either falls for ever or is constant there, and only a range of
+    exactly 0 for φ″ shows the second.
     """
     sides = np.array([[-1.0], [1.0]])
-    rises = sides * function.value(1, _FAR * sides, constants)
+    (low, high), curvature = function.ranges((1, 2), _FAR * sides, _FAR * sides, constants)
+    level = (low <= 0) & (high >= 0) & np.isfinite(low) & np.isfinite(high)
+    rises = np.where(level, 0.0, sides * function.value(1, _FAR * sides, constants))
     falling = (rises <= 0) & (rises[::-1] != 0)  # a constant loss has no direction
-    signs, rows = (sides * falling).sum(axis=0), np.flatnonzero(falling.any(axis=0))
-    far, endless = _FAR * signs[rows], (rises < 0).any(axis=0)
-    endless[rows] |= function.ranges((2,), far, far, constants[:, rows])[0].any(axis=0)
-    return signs, endless
+    return (sides * falling).sum(axis=0), (falling & ((rises < 0) | curvature.any(axis=0))).any(axis=0)
 
 
 def inverse_alpha(function: "Function", constants: Array, low: Array, high: Array) -> "Maximum":
     """The largest φ′²/φ″. A kink only adds curvature, so it does not count.
 
     Where both vanish, as at the end of a hinge, no range resolves the ratio. So 1e-10 of the interval around
-    a minimiser is passed over, within which the loss is constant to rounding.
+    a minimiser is passed over. There the loss varies by at most 1e-10 of its slope times the interval.
     """
     from cvx_expconcave.calculus.extrema import maximise
 

@@ -7,6 +7,7 @@ from cvx_expconcave.data.intake import Table
 from cvx_expconcave.data.labels import unknown_name
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses.base import FORMULAS, Loss
+from cvx_expconcave.losses.closed_form import ClosedFormLoss
 from cvx_expconcave.losses.custom import CustomLoss
 from cvx_expconcave.losses.links import LINKS
 
@@ -55,7 +56,9 @@ def as_loss(loss: Any) -> Loss:
         if not name.startswith(("__", "_abc"))
         and (name in vars(loss) or getattr(kind, name) is not getattr(parent, name))
     }
-    if own <= _DECLARED and not (loss.tested and "expression" in own):
+    # A tested loss keeps its trace, but a subclass may change what the expression reads.
+    inherits_formulas = isinstance(loss, ClosedFormLoss) and "expression" not in own
+    if own <= _DECLARED and (inherits_formulas or not loss.tested):
         return loss
     if "expression" not in own and (changed := sorted(own & {*FORMULAS})):
         raise DataError(

@@ -7,8 +7,9 @@ the loss that was meant.
 import numpy as np
 
 from cvx_expconcave.arrays import Array
+from cvx_expconcave.calculus import Untraceable
 from cvx_expconcave.errors import DataError
-from cvx_expconcave.losses.base import FORMULAS, Loss
+from cvx_expconcave.losses.base import FORMULAS, OWN_ROW, Loss
 from cvx_expconcave.losses.custom import SPOKEN
 
 ROWS_VERIFIED = 200  # for the tests that build a cvxpy tree, which then take under a millisecond
@@ -19,10 +20,31 @@ _ALLOWED = 1e-11, 1e-8, 1e-4
 
 @np.errstate(all="ignore")
 def verify_rows_apart(loss: Loss, z: Array, y: Array) -> None:
-    """Raise if a row's loss depends on which other rows there are, or on its place among them."""
-    if not len(some := np.arange(len(z))[::-2]):
+    """Raise if a row's loss depends on which other rows there are, or on its place among them.
+
+    It is tried on each side of z too, since the loss may be 0 at z whatever its factor. The rows are split by
+    their targets, which changes the least, the mean or the largest.
+    """
+    if not len(z):
         return
-    _require_same(loss.value(z, y)[some], loss.expression_value(z[some], y[some]), y[some])
+    z, y = (z + np.outer([0, 1, -1], 1 + np.abs(z))).ravel(), np.tile(y, 3)
+    try:
+        values, sizes = loss.rounded((0,), z, y)[0]
+    except Untraceable:
+        values = _evaluated(loss, z, y)
+        sizes = np.abs(values) + np.median(np.abs(values))
+    upper = (y > y.mean()) & (not loss.shape.universal)
+    for some in filter(len, (np.flatnonzero(upper)[::-1], np.flatnonzero(~upper)[::-1])):
+        _require_same(values[some], _evaluated(loss, z[some], y[some]), sizes[some], y[some])
+
+
+def _evaluated(loss: Loss, z: Array, y: Array) -> Array:
+    import cvxpy as cp
+
+    from cvx_expconcave.expressions.evaluation import Evaluator
+
+    variable = cp.Variable(len(z))
+    return np.ravel(Evaluator({variable.id: z}).value(loss.checked(variable, y)))
 
 
 def verify_batch(loss: Loss, z: Array, y: Array, losses: Array) -> None:
@@ -32,17 +54,17 @@ def verify_batch(loss: Loss, z: Array, y: Array, losses: Array) -> None:
     variable, expression = loss.verify_expression(y)
     some = slice(None, None, 1 + len(y) // ROWS_VERIFIED)
     if loss.shape.universal:  # it was traced for other rows
-        _require_same(losses, Evaluator({variable.id: z}).value(expression), y)
+        _require_same(losses, Evaluator({variable.id: z}).value(expression), np.abs(losses).mean(), y)
     else:
         verify_rows_apart(loss, z[some], y[some])
     verify_formulas(loss, z[some], y[some])
 
 
 @np.errstate(all="ignore")
-def _require_same(together: Array, apart: Array, y: Array) -> None:
-    allowed = 1e-9 * np.abs(together).mean() + 1e-13 * (np.abs(y) + 1)
-    if (np.abs(together - apart) > allowed).any():
-        raise DataError("each entry of a custom loss may depend only on its own row's z and y")
+def _require_same(together: Array, apart: Array, sizes: Array, y: Array) -> None:
+    gaps = np.abs(together - apart)
+    if ((gaps > 1e-9 * sizes + 1e-13 * (np.abs(y) + 1)) & (gaps < np.inf)).any():
+        raise DataError(OWN_ROW)
 
 
 def verify_formulas(loss: Loss, z: Array, y: Array) -> None:

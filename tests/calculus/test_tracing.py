@@ -4,8 +4,10 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from models import by_hand, sample
+from scipy.special import softmax
 
 import cvx_expconcave as ce
+from cvx_expconcave.calculus import terms
 
 
 def column(x):
@@ -88,6 +90,8 @@ def test_a_spelling_is_differentiated(name, rows):
         lambda z, y: cp.huber(cp.maximum(np.zeros(len(y)), z - y), 1) + cp.square(z),
         lambda z, y: 0.2 * cp.square(cp.pos(z - y)) + 0.8 * cp.square(cp.neg(z - y)),
         lambda z, y: cp.abs(z - y) ** 1.5,
+        lambda z, y: cp.square(cp.scalene(z - y, 0.3, 0.7)),
+        lambda z, y: cp.square(cp.norm(cp.vstack([z - y, z]), axis=0)),
         lambda z, y: cp.square(cp.maximum(cp.abs(z - y), 0)),
     ],
 )
@@ -148,3 +152,55 @@ def test_a_late_row_that_makes_the_loss_concave_is_refused():
         ce.ERM(gamma, X, y).solve()
     with pytest.raises(ce.DataError, match="not convex"):
         ce.online.OnlineNewtonStep(gamma, ce.L2Ball(1)).run(X, y)
+
+
+def test_weights_looked_up_by_target_reach_a_row_whose_loss_is_zero_at_the_fit():
+    def folds(weights):
+        loss = ce.CustomLoss(lambda z, y: cp.multiply(weights(y), cp.square(cp.pos(cp.abs(z - y) - 1))))
+        y = [-0.5, 0, 0, 3, 8, 4.2, -0.1, 4.5]
+        return ce.ERM(loss, np.ones((8, 1)), y, regularizer=ce.Ridge(0)).solve().leave_one_out().points
+
+    looked_up = folds(lambda y: np.array([{3.0: 5.0}.get(target, 1.0) for target in y]))
+    np.testing.assert_allclose(looked_up, folds(lambda y: np.where(y == 3, 5.0, 1.0)), atol=1e-9)
+
+
+def test_weights_that_depend_on_the_largest_target_are_refused():
+    loss = ce.CustomLoss(
+        lambda z, y: cp.multiply(np.where(y == y.max(), 5, 1), cp.logistic(-cp.multiply(y, z)))
+    )
+    with pytest.raises(ce.DataError, match="own row"):
+        ce.ERM(loss, *sample("logistic", 300)).solve()
+
+
+@pytest.mark.parametrize("rows", [20, 134, 500])
+def test_an_array_by_row_is_refused_with_advice(rows):
+    weights = np.linspace(1, 2, rows)
+    loss = ce.CustomLoss(lambda z, y: cp.multiply(weights, cp.square(z - y)))
+    with pytest.raises(ce.DataError, match="sample_weight= or offset="):
+        ce.ERM(loss, *sample("squared", rows)).solve()
+
+
+def test_a_kink_is_found_after_any_number_of_other_losses():
+    for scale in np.linspace(0.5, 2, 3 * terms.REMEMBERED):
+        terms.derivative(terms.apply(terms.EXP, terms.literal(scale) * terms.Z))
+    assert terms.literal(0) is terms.ZERO and terms.apply(terms.PREDICTION) is terms.Z
+    assert not ce.CustomLoss(lambda z, y: cp.abs(z - y) + cp.square(z - y)).smooth
+
+
+def test_a_large_whole_power_has_an_odd_slope():
+    assert ce.CustomLoss(lambda z, y: cp.power(z - y, 128)).slope([-1.0, 1.0], 0.0).tolist() == [-128, 128]
+
+
+def test_a_long_stack_with_as_many_terms_as_rows():
+    slopes = np.linspace(-1, 1, 100)
+    X, y = sample("squared", 100)
+    loss = ce.CustomLoss(lambda z, y: cp.log_sum_exp(cp.vstack([a * (z - y) for a in slopes]), axis=0))
+    fit = ce.ERM(loss, X, y, regularizer=ce.Ridge(0)).solve()
+    gradient = softmax(np.outer(X @ fit.w - y, slopes), axis=1) @ slopes @ X
+    assert fit.engine == "newton" and np.abs(gradient).max() < 1e-6
+
+
+def test_a_parameter_without_a_value_is_refused():
+    width = cp.Parameter(nonneg=True)
+    with pytest.raises(ce.DataError, match="unset parameter"):
+        ce.ERM(ce.CustomLoss(lambda z, y: cp.huber(z - y, width)), *sample("squared", 9)).solve()

@@ -139,3 +139,18 @@ def test_bad_offsets_are_named():
             online.OnlineNewtonStep(ce.Poisson()).run(X, y, offset)
     with pytest.raises(ce.DataError, match="takes no offset"):
         online.PortfolioNewtonStep(ce.PortfolioLog()).run(X, offset=0.1)
+
+
+def test_an_offset_in_another_order_than_the_targets_is_refused():
+    (X, y), offset = sample("poisson", 30), pd.Series(offsets(30))
+    with pytest.raises(ce.DataError, match="y and offset label their rows differently"):
+        ce.ERM(ce.Poisson(), X, pd.Series(y), offset=offset[::-1])
+
+
+def test_predictions_for_chunks_of_unknown_size():
+    (X, y), offset = sample("poisson", 300), offsets(300)
+    fit = ce.ERM(ce.Poisson(), X, y, offset=offset).solve()
+    frame = dd.from_pandas(pd.DataFrame(X).assign(offset=offset), npartitions=3)
+    lazy = fit.predict(frame[[0, 1, 2, 3]].to_dask_array(), frame["offset"].to_dask_array())
+    np.testing.assert_allclose(lazy.compute(), fit.predict(X, offset))
+    assert repr(fit.problem).endswith(", offset)")

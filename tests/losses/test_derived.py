@@ -157,3 +157,36 @@ def test_narrow_peaks_of_curvature(first):
         assert folds.error_bounds.max() <= 1e-6 * np.linalg.norm(fit.w)
         caught += (np.abs(exact @ X.T - y) < width).any()
     assert caught >= 10  # problems in which some fold ends with a row inside the peak
+
+
+@pytest.mark.parametrize("width", [0.09, 0.1, 0.35, 0.5, 0.95])
+def test_a_tail_that_is_flat_to_rounding_is_not_said_to_fall_for_ever(width):
+    def hinge(z, y):
+        return cp.huber(1 - cp.multiply(y, z), width) / (4 * width) + (1 - cp.multiply(y, z)) / 2 + width / 4
+
+    assert [tail[0] for tail in ce.CustomLoss(hinge).tails(np.ones(1))] == [1, False]
+
+
+def test_a_subclass_of_a_built_in_loss_is_traced_at_each_solve():
+    widths = [1.0]
+
+    class Adaptive(ce.Huber):
+        delta = property(lambda self: widths[-1])
+
+        def __init__(self):
+            pass
+
+    problem = ce.ERM(Adaptive(), np.ones((4, 1)), [0, 0, 0, 10], regularizer=ce.Ridge(0))
+    assert problem.solve().w == pytest.approx(1 / 3)
+    widths.append(3.0)
+    assert problem.solve().w == pytest.approx(1)
+
+
+def test_a_loss_that_is_not_convex_has_no_constants():
+    with pytest.raises(ce.DataError, match="not convex"):
+        ce.CustomLoss(lambda z, y: cp.multiply(y, cp.square(z))).constants(2, 3, -1)
+
+
+def test_the_audit_of_a_loss_checks_its_targets():
+    with pytest.raises(ce.DataError, match="y > 0"):
+        ce.audit_loss(ce.Gamma(), -1, 1)

@@ -218,11 +218,16 @@ def _beside(X: Any, offset: Any, framed: bool) -> Any:
     """An offset for each row, in the same pieces as X."""
     import dask.array as da
 
-    if framed and hasattr(offset, "map_partitions") and offset.npartitions == X.npartitions:
-        return offset
-    if not framed and not hasattr(offset, "map_partitions") and np.shape(offset) == X.shape[:1]:
-        return (offset if is_lazy(offset) else da.from_array(np.asarray(offset))).rechunk(X.chunks[:1])[
-            :, None
-        ]
-    kind = "a Dask series with the same partitions" if framed else "an array with an entry for each row"
+    if framed:
+        if hasattr(offset, "map_partitions") and offset.npartitions == X.npartitions:
+            return offset
+        kind = "a Dask series with its partitions, such as a column of the same frame"
+    elif isinstance(offset, da.Array) and np.isnan(X.shape[0]) and offset.numblocks == X.numblocks[:1]:
+        return offset[:, None]
+    elif not hasattr(offset, "map_partitions") and np.shape(offset) == X.shape[:1]:
+        return da.asarray(offset if is_lazy(offset) else np.asarray(offset)).rechunk(X.chunks[:1])[:, None]
+    else:
+        kind = (
+            "a Dask array with its chunks" if np.isnan(X.shape[0]) else "an array with an entry for each row"
+        )
     raise DataError(f"for this Dask X, offset must be one number, or {kind}")
