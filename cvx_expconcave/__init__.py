@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cvx_expconcave.auditor.entry import audit
+    from cvx_expconcave.auditor.fits.figures import Figures
+    from cvx_expconcave.auditor.fits.inequality import Inequality
     from cvx_expconcave.auditor.losses import audit_loss
     from cvx_expconcave.auditor.minimizers import audit_minimizers
     from cvx_expconcave.auditor.report import Check, Report
+    from cvx_expconcave.auditor.worst_case import WorstCase, worst_case
     from cvx_expconcave.constants import Constants
     from cvx_expconcave.domains import (
         Box,
@@ -59,10 +62,12 @@ __all__ = [
     "DataError",
     "Domain",
     "ExpConcaveError",
+    "Figures",
     "Fit",
     "Gamma",
     "Groups",
     "Huber",
+    "Inequality",
     "InfeasibleDomainError",
     "L1Ball",
     "L2Ball",
@@ -83,9 +88,11 @@ __all__ = [
     "Squared",
     "SquaredHinge",
     "Tweedie",
+    "WorstCase",
     "audit",
     "audit_loss",
     "audit_minimizers",
+    "worst_case",
 ]
 
 _SUBPACKAGES = "bounds", "datasets", "estimators", "inference", "online", "portfolio", "studies"
@@ -99,6 +106,8 @@ _HOMES = (
     "constants",
     "auditor.report",
     "auditor.entry",
+    "auditor.fits.inequality",
+    "auditor.worst_case",
     "auditor.losses",
     "auditor.minimizers",
 )

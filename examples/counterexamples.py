@@ -30,12 +30,13 @@ COUNTEREXAMPLES = [
         "three equal rows, d = 1",
         ce.ERM(ce.Squared(), [[10.0]] * 3, [-1] * 3, domain=ce.Box(0, 0.01)),
     ),
-    (
-        "theorem3",
-        "squared loss with β = 0.01",
-        ce.ERM(ce.Squared(), np.full((1000, 1), 0.1), [1, -1] * 500, domain=ce.Box(-0.01, 0.01)),
-    ),
 ]
+GENTLE = ce.ERM(ce.Squared(), np.full((1000, 1), 0.1), [1, -1] * 500, domain=ce.Box(-0.01, 0.01))  # β = 0.01
+WITH_TRUE_BETA = ce.Inequality(
+    "true_beta",
+    lambda f: (f.stability, (24 * f.constants.beta / f.alpha + 100 * f.constants.C) * f.d / f.n),
+    over="mean",
+)
 
 
 def describe(check):
@@ -66,6 +67,9 @@ def main():
             ]
         )
     print(pd.DataFrame(rows, columns=["check", "problem", "as printed", "corrected"]).to_string(index=False))
+
+    print("\nThe paper assumes β ≥ 1, and a smaller β may not be put into Theorem 3.")
+    print(describe(ce.audit(GENTLE.solve(), checks=WITH_TRUE_BETA)["true_beta"]))
 
     print("\nLemma 5 is true as printed, but leaves no room for two tempting shortcuts.")
     distance = ce.audit_minimizers(lambda w: kinked(w) + w[0], kinked, 1, sigma=1)["lemma5_distance"]

@@ -22,10 +22,11 @@ def learners(population: studies.Distribution) -> dict:
     def batch(X, y):
         return ce.ERM(population.loss, X, y, domain=population.domain).solve()
 
-    def averaged(learner, X, y):
-        return learner(population.loss, population.domain).run(X, y).average
+    def averaged(learner, average, X, y):
+        return getattr(learner(population.loss, population.domain).run(X, y), average)
 
-    return {"ERM": batch} | {learner.__name__: partial(averaged, learner) for learner in ONLINE}
+    named = {"ERM": batch} | {learner.__name__: partial(averaged, learner, "average") for learner in ONLINE}
+    return named | {"OnlineNewtonStep, tail": partial(averaged, online.OnlineNewtonStep, "tail_average")}
 
 
 def compare(population: studies.Distribution, sizes: list[int], repeats: int, left, right) -> None:

@@ -40,12 +40,14 @@ class Check(Result):
         statement: The inequality, in symbols.
         doubt: How far rounding and the solvers' error bounds could move lhs − rhs.
         row: The label of the worst row, for a statement about each row.
-        vacuous: Whether the bound is above the loss's range, and so says nothing.
+        vacuous: Whether it bounds a rise in loss by more than any loss varies over the folds.
         searched: Whether a claim about all points was only searched for a violation, not proved.
         probability: For a statement that holds only with some probability, that probability.
         note: The premise that fails, where the verdict is "not applicable"; or a remark.
         by_row: Both sides by row: for all of up to 5,000 rows, else for an even sample and the worst.
         witness: For a search, the point where it came nearest to a violation, or found one.
+        meaning: The inequality, in a line of words.
+        bounds_stability: Whether lhs is the stability, of its row or on average.
 
     >>> Check.compare("example", 1.0, 4.0).verdict, Check.compare("example", 1.0, 0.9, doubt=0.2).verdict
     ('holds', 'undecided')
@@ -64,6 +66,8 @@ class Check(Result):
     note: str = ""
     by_row: Sides | None = None
     witness: Mapping[str, Any] | None = None
+    meaning: str = ""
+    bounds_stability: bool = False
 
     @classmethod
     def compare(cls, name: str, lhs: float, rhs: float, doubt: float = 0.0, **details: Any) -> "Check":
@@ -116,6 +120,7 @@ class Report(Result, Mapping[str, Check]):
         checks: The checks, in order.
         title: What was audited.
         constants: The constants that the checks used, if there are any.
+        stability: For a fit, how much a row's loss rises when it is left out, on average.
 
     >>> report = Report((Check.compare("example", 1.0, 4.0),))
     >>> report.ok, report["example"].tightness
@@ -125,6 +130,7 @@ class Report(Result, Mapping[str, Check]):
     checks: tuple[Check, ...]
     title: str = "Audit"
     constants: Any = None
+    stability: float | None = None
 
     def __getitem__(self, name: str) -> Check:
         for check in self.checks:
@@ -143,6 +149,12 @@ class Report(Result, Mapping[str, Check]):
         """Whether no check is violated."""
         return all(check.verdict != "violated" for check in self.checks)
 
+    @property
+    def best_bound(self) -> Check | None:
+        """The check with the least finite bound on `stability`, of those that are not violated."""
+        bounds = (c for c in self.checks if c.bounds_stability and not c.by_row and c.verdict != "violated")
+        return min((check for check in bounds if check.rhs < np.inf), key=lambda c: c.rhs, default=None)
+
     def to_frame(self) -> "pd.DataFrame":
         """A row for each check."""
         import pandas as pd
@@ -157,21 +169,51 @@ class Report(Result, Mapping[str, Check]):
         """Draw each check's measured side against its bound. Returns the matplotlib axes."""
         return plot_checks(self, ax)
 
-    def __repr__(self) -> str:
+    def summary(self) -> str:
+        """The answer alone: the stability, the best bound on it, Lemma 5's claims, and anything violated."""
         verdicts = Counter(check.verdict for check in self.checks)
         counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+        lines, leading = [f"{self.title}: {counts.replace('holds', 'hold')}"], []
+        if self.stability is not None:
+            lines.append(
+                f"Stability: a row's loss rises by {self.stability:.4g} on average when it is left out"
+            )
+            if best := self.best_bound:
+                ratio = f", {1 / best.tightness:.3g} times that" if best.tightness > 0 else ""
+                lines.append(f"Best bound: {best.rhs:.4g}{ratio}, from {best.name}")
+            leading = [check for check in self.checks if check.name.startswith("lemma5_")]
+        leading += [check for check in self.checks if check.verdict == "violated" and check not in leading]
+        return "\n".join(
+            map(plain, [*lines, *(f"{_in_words(check)}: {_outcome(check)}" for check in leading)])
+        )
+
+    def __repr__(self) -> str:
         remarks: dict[str, list[str]] = {}
         for check in self.checks:
             remarks.setdefault(check.remarks, []).append(check.name)
         header = "check", "verdict", "lhs", "rhs", "tightness", "worst row"
         return "\n".join(
             [
-                plain(f"{self.title}: {counts.replace('holds', 'hold')}"),
+                self.summary(),
+                "",
                 *([] if self.constants is None else [str(self.constants)]),
                 table(header, map(_cells, self.checks)),
                 *(plain(f"{', '.join(names)}: {remark}") for remark, names in remarks.items() if remark),
+                "",
+                *(plain(f"{c.name}: {words}") for c in self.checks if (words := c.meaning or c.statement)),
             ]
-        )
+        ).rstrip()
+
+
+def _in_words(check: Check) -> str:
+    return check.name + (f" ({words})" if (words := check.meaning or check.statement) else "")
+
+
+def _outcome(check: Check) -> str:
+    if check.verdict == "not applicable":
+        return f"not applicable, as {check.note}"
+    place = "" if check.row is None else f" in row {check.row}"
+    return f"{check.verdict}, {check.lhs:.4g} against {check.rhs:.4g}{place}"
 
 
 def _cells(check: Check) -> tuple[object, ...]:

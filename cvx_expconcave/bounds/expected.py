@@ -58,6 +58,20 @@ def sharp_expected(
     return Bound("sharp bound on the mean", total / (n + 1))
 
 
+def leverage_expected(n: int, d: int, *, kappa: float, regularizer_range: float = 0.0) -> Bound:
+    """(κd + B)/(n + 1) for ERM with any convex regulariser or none, in expectation. d counts an intercept.
+
+    `kappa` is the most, over the examples, of the largest φ′² over the least φ″ on the domain. For the
+    squared loss with ‖x‖ ≤ 1 and |y|, ‖w‖ ≤ R it is 4R².
+
+    >>> leverage_expected(9_999, 5, kappa=4, regularizer_range=0.5)
+    leverage bound on the mean: excess risk ≤ 0.00205 in expectation
+    """
+    require_sizes(n, d)
+    require(number, kappa=kappa, regularizer_range=regularizer_range)
+    return Bound("leverage bound on the mean", (kappa * d + regularizer_range) / (n + 1))
+
+
 def slow_expected(n: int, d: int, *, lipschitz: float, regularizer_range: float, strength: float) -> Bound:
     """G²/strength + B/(n + 1) for regularised ERM with any convex loss, in expectation, whatever d is.
 

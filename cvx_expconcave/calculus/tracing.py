@@ -180,6 +180,7 @@ class _Tracer:
             return np.array([node.term])
         if id(node) not in self._known:
             arguments = [self._visit(argument) for argument in node.args]
+            found: Any
             if any(argument.dtype == object for argument in arguments):
                 found = self._traced(node)
             else:

@@ -38,6 +38,7 @@ class Constants:
         sigma: fᵢ(y) ≥ fᵢ(x) + u + σu²/2, where u = ∇fᵢ(x)·(y − x).
         over: "domain", or "observed" for the convex hull of the fit and its folds. That hull depends on
             the sample, so its constants may not be used in a bound on the expected risk.
+        slope: A bound on each |sᵢφ′|, the derivative in the prediction. It is G only where ‖x‖ = 1.
         exact: Whether each row's range of predictions is exact, and not an outer bound.
 
     >>> import cvx_expconcave as ce
@@ -54,6 +55,7 @@ class Constants:
     sigma: float
     over: str
     exact: bool
+    slope: float
 
     @property
     def finite(self) -> bool:
@@ -141,11 +143,12 @@ def _survey(
                 weight * smoothness * squares,
                 weight * slope * np.sqrt(squares),
                 weight * span,
+                weight * slope,
             )
         largest = np.array([values.max(initial=-np.inf) for values in by_row])
         return Top.of(_WEAKEST_ROWS, -sigma, position, low, high), largest, count
 
     weakest, largest, count = objective.rows.reduce(summarise, merge_extremes)
-    beta, G, C = np.maximum(np.where(np.isnan(largest), np.inf, largest)[1:], 0.0).tolist()
+    beta, G, C, slope = np.maximum(np.where(np.isnan(largest), np.inf, largest)[1:], 0.0).tolist()
     alpha, sigma = float(-largest[0]), float(-weakest.keys.max(initial=-np.inf))
-    return Survey(Constants(alpha, beta, G, C, B, float(diameter), sigma, over, exact), weakest, count)
+    return Survey(Constants(alpha, beta, G, C, B, float(diameter), sigma, over, exact, slope), weakest, count)

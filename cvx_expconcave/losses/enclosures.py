@@ -44,9 +44,8 @@ def stability_radius(function: "Function", constants: Array, anchor: Array, z: A
         radius[rows if share < _RADII[0] else slice(None)] = holds * np.maximum(reach - EPS * np.abs(z), 0.0)
         if holds.all() or not len(left := np.flatnonzero(~holds & (most >= floor) & (least < ceiling))):
             break
-        rows, z, floor, ceiling, scale, constants = (
-            array[..., left] for array in (rows, z, floor, ceiling, scale, constants)
-        )
+        rows, z, constants = rows[left], z[left], constants[:, left]
+        floor, ceiling, scale = floor[left], ceiling[left], scale[left]
     return radius
 
 

@@ -28,9 +28,9 @@ from cvx_expconcave.domains.base import Domain, as_domain
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Loss, as_loss
 from cvx_expconcave.losses.verification import verify_batch
+from cvx_expconcave.online.averages import Averages
 from cvx_expconcave.online.examples import Examples
 from cvx_expconcave.online.failures import step_failure
-from cvx_expconcave.online.loops.dense import add_rows
 from cvx_expconcave.online.loops.derivatives import scalar_value
 from cvx_expconcave.online.loops.record import PREDICTION, new_record
 from cvx_expconcave.online.reading import Reader, as_row, declared_signs
@@ -48,9 +48,12 @@ class Stream(NamedTuple):
     reader: Reader
     region: Region
     state: Any
-    steps: int
-    total: Array  # of the iterates
+    averages: Averages
     loss: float
+
+    @property
+    def steps(self) -> int:
+        return self.averages.steps
 
 
 def positive_or_none(value: Any, name: str) -> float | None:
@@ -146,7 +149,7 @@ class Learner(ABC):
         region = self._region(columns)
         state = self._first_state(region, columns)
         return Stream(
-            Reader(self.loss, columns, self._declared), region, state, 0, np.zeros(len(columns)), 0.0
+            Reader(self.loss, columns, self._declared), region, state, Averages.of_nothing(len(columns)), 0.0
         )
 
     @property
@@ -168,7 +171,12 @@ class Learner(ABC):
     @property
     def average(self) -> Array:
         """The mean of all the weights played: the online-to-batch estimate."""
-        return self._started.total / self.steps if self.steps else self.w
+        return self._started.averages.plain if self.steps else self.w
+
+    @property
+    def tail_average(self) -> Array:
+        """Their mean with weight t² on step t. It has no guarantee, but usually a smaller risk."""
+        return self._started.averages.tail if self.steps else self.w
 
     @property
     def total_loss(self) -> float:
@@ -285,8 +293,9 @@ class Learner(ABC):
         return read_offset(offset, row_labels)
 
     def _keep(self, stream: Stream, state: Any, played: Array, loss: float) -> None:
-        steps, total = stream.steps + len(played), add_rows(stream.total, played)
-        self._stream = Stream(stream.reader, stream.region, state, steps, total, stream.loss + loss)
+        self._stream = Stream(
+            stream.reader, stream.region, state, stream.averages.after(played), stream.loss + loss
+        )
 
     def __repr__(self) -> str:
         given = [

@@ -13,6 +13,7 @@ from cvx_expconcave.data.labels import label_index
 from cvx_expconcave.display import table
 from cvx_expconcave.erm import ERM, Fit
 from cvx_expconcave.errors import ConvergenceError
+from cvx_expconcave.online.averages import Averages
 from cvx_expconcave.online.hindsight import Comparator, nearly_best
 from cvx_expconcave.penalties import Ridge
 from cvx_expconcave.plots import axes, literal
@@ -58,6 +59,11 @@ class Run(Result):
     def average(self) -> Array:
         """The mean of `iterates`: the online-to-batch estimate."""
         return frozen(np.einsum("ij->j", self.iterates) / len(self.iterates))
+
+    @cached_property
+    def tail_average(self) -> Array:
+        """Their mean with weight t² on row t. It has no guarantee, but usually a smaller risk."""
+        return frozen(Averages.of_nothing(self.iterates.shape[1]).after(self.iterates.copy()).tail)
 
     @cached_property
     def _hindsight(self) -> ERM:

@@ -9,7 +9,7 @@ from cvx_expconcave.studies.families import (
     squared,
     squared_hinge,
 )
-from cvx_expconcave.studies.learners import RidgeERM
+from cvx_expconcave.studies.learners import RidgeERM, TailAveraged
 from cvx_expconcave.studies.result import Exponents, Study
 from cvx_expconcave.studies.run import rate_study
 from cvx_expconcave.studies.theta import Theta
@@ -20,6 +20,7 @@ __all__ = [
     "Exponents",
     "RidgeERM",
     "Study",
+    "TailAveraged",
     "Theta",
     "hard_squared",
     "logistic",

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvx_expconcave import bounds
+from cvx_expconcave.arrays import Array
 from cvx_expconcave.bounds import Bound
 from cvx_expconcave.constants import Constants, problem_constants
 from cvx_expconcave.data.products import squared_row_norms
@@ -51,12 +52,13 @@ class _Theory:
         self.problem = distribution.fit.problem
 
     def candidates(self, learner: Learner, n: int) -> Iterator[Callable[[int, int], Bound]]:
-        if isinstance(learner, Averaged):
+        if type(learner) is Averaged:
             yield partial(self._algorithm1, learner)
         if not isinstance(learner, RidgeERM) or self.radius == np.inf:
             return
         found, strength = self.constants, learner.ridge(n).strength
         ridge: dict[str, Any] = {"regularizer_range": strength * found.B}
+        yield partial(bounds.leverage_expected, kappa=self.kappa, **ridge)
         if strength:
             smooth: dict[str, Any] = {"alpha": found.alpha, "beta": found.beta, "strength": strength, **ridge}
             yield partial(bounds.koren_levy_theorem1, loss_range=found.C, **smooth)
@@ -69,9 +71,7 @@ class _Theory:
         yield partial(bounds.sharp_high_probability, alpha=found.alpha, **reach, **ridge)
 
     def _theorem1(self, n: int, d: int) -> Bound:
-        return bounds.mahdavi_jin_theorem1(
-            n, d, alpha=self.constants.alpha, theta=self.theta, **self.rescaled
-        )
+        return bounds.mahdavi_jin_theorem1(n, d, alpha=self.constants.alpha, theta=self.theta, **self.sizes)
 
     def _algorithm1(self, learner: Averaged, n: int, d: int) -> Bound:
         from cvx_expconcave.online import CovarianceNewtonStep
@@ -81,9 +81,9 @@ class _Theory:
         ours = built.loss in (declared.loss, solved.loss) and built.domain in (declared.domain, solved.domain)
         if not (ours and isinstance(built, CovarianceNewtonStep) and built.step_size and built.smoothing):
             raise DataError("the bound is for Algorithm 1 with fixed settings, on the same loss and domain")
-        settings = {"step_size": built.step_size, "smoothing": built.smoothing / self.longest_row**2}
+        settings = {"step_size": built.step_size, "smoothing": built.smoothing}
         curvature = {"sigma": self.constants.sigma, "theta": self.theta_everywhere}
-        return bounds.sharp_online(n, d, **curvature, **settings, **self.rescaled)
+        return bounds.sharp_online(n, d, **curvature, **settings, **self.sizes)
 
     @cached_property
     def rows(self) -> MemoryRows:
@@ -109,16 +109,24 @@ class _Theory:
         return self.distribution.theta_everywhere().lower
 
     @cached_property
-    def longest_row(self) -> float:
-        return float(squared_row_norms(self.rows.whole.X).max()) ** 0.5 or 1.0
+    def _ranges(self) -> tuple[Array, Array, Array]:
+        """Each row's least and largest prediction, and its target."""
+        return *prediction_range(self.problem.region, self.rows.whole.X), self.rows.whole.y
 
     @cached_property
-    def rescaled(self) -> dict[str, float]:
-        """Mahdavi and Jin's G and R, in the units where the longest row has norm 1."""
-        low, high = prediction_range(self.problem.region, self.rows.whole.X)
-        slope = self.problem.objective.loss.constants(low, high, self.rows.whole.y).slope.max()
+    def kappa(self) -> float:
+        loss = self.problem.objective.loss
+        with np.errstate(all="ignore"):
+            squares = loss.constants(*self._ranges).slope ** 2
+            return float(np.where(squares > 0, squares / loss.curvature_range(*self._ranges)[0], 0.0).max())
+
+    @cached_property
+    def sizes(self) -> dict[str, float]:
+        """What Mahdavi and Jin's bounds share."""
+        longest = float(squared_row_norms(self.rows.whole.X).max()) ** 0.5 or 1.0
         return {
-            "lipschitz": float(slope),
-            "radius": self.radius * self.longest_row,
+            "slope": self.constants.slope,
+            "row_norm": longest,
+            "radius": self.radius,
             "confidence": self.confidence,
         }

@@ -73,6 +73,19 @@ class Averaged:
         return self.build(distribution).run(X, y).average
 
 
+class TailAveraged(Averaged):
+    """An online learner, or its class, scored by its `tail_average`.
+
+    >>> import cvx_expconcave as ce
+    >>> tail = ce.studies.TailAveraged(ce.online.OnlineNewtonStep)
+    >>> list(ce.studies.rate_study(ce.studies.squared, [tail], n=[50, 100], d=[2], repeats=3).exponents)
+    ['OnlineNewtonStep, tail average']
+    """
+
+    def from_rows(self, distribution: Distribution, X: Any, y: Array | None) -> Any:
+        return self.build(distribution).run(X, y).tail_average
+
+
 @dataclass(frozen=True)
 class _Function:
     function: UserFunction
@@ -110,6 +123,11 @@ def read_learners(learners: Any) -> dict[str, Learner]:
 def _read(learner: Any) -> tuple[str, Learner]:
     if isinstance(learner, RidgeERM):
         return learner.name, learner
+    if isinstance(learner, TailAveraged):
+        name, plain = _read(learner.source)
+        if type(plain) is not Averaged:
+            raise DataError(f"only an online learner has a tail average, and not {name}")
+        return f"{name}, tail average", learner
     core = learner.func if isinstance(learner, partial) else learner
     name = getattr(core, "__name__", type(core).__name__)
     if hasattr(core, "run") and hasattr(core, "fresh"):

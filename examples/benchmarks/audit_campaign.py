@@ -1,7 +1,7 @@
 """Audit many seeded random problems: `python examples/benchmarks/audit_campaign.py [--problems 1000]`.
 
-No corrected check may be violated, and under 1% may be undecided. Each problem is then audited three more
-times: as printed, with σ overstated, and with one fold corrupted.
+No corrected check may be violated, and under 1% may be undecided. Each problem is then audited again:
+with the leverage bound halved, as printed, with σ overstated, and with one fold corrupted.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import cvx_expconcave as ce
 
 LOSSES = ce.Squared(), ce.Logistic(), ce.SquaredHinge(), ce.Poisson(), ce.PortfolioLog()
 COSH = ce.CustomLoss(lambda z, y: cp.exp(z - y) + cp.exp(y - z))
+HALVED = ce.Inequality("halved", lambda f: (f.stability, f.leverage_bound / 2))
 
 
 def random_domain(random, d, portfolio):
@@ -100,6 +101,9 @@ def campaign(seeds):
         report = ce.audit(fit, folds=folds)
         counts.update(check.verdict for check in report.checks)
         lines += [f"seed {seed}, {c}" for c in report.checks if c.verdict in ("violated", "undecided")]
+        if 0 < report["leverage_row"].lhs < np.inf and folds.shifts.max() > 1e-6:
+            counts["leverage bound halved"] += 1
+            counts["leverage bound halved, and caught"] += not ce.audit(fit, folds=folds, checks=HALVED).ok
         if report["lemma7"].verdict == "not applicable":
             continue
         printed = ce.audit(fit, form="printed", folds=folds)

@@ -7,7 +7,7 @@ import numpy as np
 from glum import GeneralizedLinearRegressor
 from harness import Comparison, design, labels, our_time, relative_error
 from peers import cvxpy_fit, estimator_fit, exported_fit
-from problems import active_domains, nyse, reference
+from problems import active_domains, market, reference
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
@@ -56,7 +56,7 @@ def constrained(random):
     X, y = load_breast_cancer(return_X_y=True)
     X, y, ball = (X - X.mean(axis=0)) / X.std(axis=0), 2.0 * y - 1, lambda w: [cp.norm(w) <= 2]
     yield against_cvxpy("Logistic, breast cancer, ball", ce.Logistic(), X, y, ce.L2Ball(2), ball, None)
-    if (relatives := nyse()) is None:
+    if (relatives := market("nyse-o")) is None:
         yield "NYSE(O) was skipped: set CVX_EXPCONCAVE_DATA."
         return
     for name, cap in (("plain", None), ("capped at 15%", 0.15)):

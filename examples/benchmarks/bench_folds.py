@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 from harness import Comparison, design, labels, our_time, peer_time, relative_error
 from peers import ACCURACY, TOLERANCES, cvxpy_fit, fastest
-from problems import active_domains, nyse, reference
+from problems import active_domains, market, reference
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
 import cvx_expconcave as ce
@@ -80,7 +80,7 @@ def constrained(random):
     yield against_cvxpy(
         random, "All folds, Logistic, 2,000 × 20, custom cone", ce.Logistic(), X, y, *pair, 100
     )
-    if (relatives := nyse()) is not None:
+    if (relatives := market("nyse-o")) is not None:
         pair = ce.Simplex(), lambda w: [w >= 0, cp.sum(w) == 1]
         yield against_cvxpy(
             random, "All folds, NYSE(O)", ce.PortfolioLog(), relatives, None, *pair, 1_000, ridge=0

@@ -1,6 +1,7 @@
 """Losses given as a bare expression against the closed forms, and the GLM families against their peers."""
 
 import warnings
+from time import perf_counter
 
 import cvxpy as cp
 import numpy as np
@@ -103,7 +104,9 @@ def family(name, loss, X, y, weight=None):
     found = []
     for peer, fitted in peers(name, X, y, weight).items():
         for tolerance in 1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-10:
-            model = fitted(tolerance)
+            start, model = perf_counter(), fitted(tolerance)
+            if found and perf_counter() - start > 10 * min(found)[0]:  # a tighter tolerance is no faster
+                break
             if (error := relative_error(np.append(model.coef_, model.intercept_), fit.point)) <= 1e-6:
                 found.append((peer_time(lambda: fitted(tolerance))[0], peer, error))  # noqa: B023
                 break

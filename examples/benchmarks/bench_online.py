@@ -118,11 +118,12 @@ def population(random, loss, radius, columns, condition, length):
 
 
 def excess_ratios(random, source, repeats=4):
-    excess = np.zeros(1 + len(LEARNERS))
+    excess = np.zeros(1 + 2 * len(LEARNERS))
     for _ in range(repeats):
         X, y = source.sample(10_000, random)
         fit = ce.ERM(source.loss, X, y, domain=source.domain, regularizer=ce.Ridge(0)).solve()
-        averages = [kind(source.loss, source.domain).run(X, y).average for kind in LEARNERS]
+        runs = [kind(source.loss, source.domain).run(X, y) for kind in LEARNERS]
+        averages = [w for run in runs for w in (run.average, run.tail_average)]
         excess += [source.excess(w) for w in (fit.w, *averages)]
     return excess[1:] / excess[0]
 
@@ -136,8 +137,9 @@ def defaults(random):
     groups |= {f"‖true w‖ = {length}R": [case[-1] == length for case in cases] for length in (0.8, 1.25)}
     rows = [[name, *np.exp(logs[chosen].mean(axis=0)).round(2)] for name, chosen in groups.items()]
     rows.append(["worst case", *np.exp(logs.max(axis=0)).round(1)])
+    rows.append(["cases past 10×", *(logs > np.log(10)).sum(axis=0)])
     title = "Excess risk of the defaults over ERM's at n = 10,000 (geometric means; the target is 4)\n"
-    return title + table(["cases", *(kind.__name__ for kind in LEARNERS)], rows)
+    return title + table(["cases", *(name for kind in LEARNERS for name in (kind.__name__, "tail"))], rows)
 
 
 def comparisons(random):

@@ -41,6 +41,6 @@ def active_domains(random: np.random.Generator, free: np.ndarray) -> dict:
     }
 
 
-def nyse() -> np.ndarray | None:
-    """NYSE(O), if CVX_EXPCONCAVE_DATA names a folder that has it."""
-    return np.asarray(ce.datasets.load("nyse-o").relatives) if os.environ.get("CVX_EXPCONCAVE_DATA") else None
+def market(name: str) -> np.ndarray | None:
+    """A classic set, if CVX_EXPCONCAVE_DATA names a folder that has it."""
+    return np.asarray(ce.datasets.load(name).relatives) if os.environ.get("CVX_EXPCONCAVE_DATA") else None

@@ -115,9 +115,10 @@ def test_wide_problems_are_audited_in_the_span_of_their_rows(intercept):
         assert (wide[name].lhs, wide[name].rhs) == pytest.approx((tall[name].lhs, tall[name].rhs), rel=1e-5)
 
 
-COUNTEREXAMPLES = runpy.run_path(str(EXAMPLES / "counterexamples.py"))["COUNTEREXAMPLES"]
+EXAMPLE = runpy.run_path(str(EXAMPLES / "counterexamples.py"))
+COUNTEREXAMPLES = EXAMPLE["COUNTEREXAMPLES"]
 # The two sides as printed, worked out by hand. Lemma 7's are σu²/2 and the loss's height above its tangent.
-BY_HAND = [(12.5, 9.5), (133.02, 94.395), (20.288, 14.307), None, (3, 2), (9.1033e-4, 4.4048e-4)]
+BY_HAND = [(12.5, 9.5), (133.02, 94.395), (20.288, 14.307), None, (3, 2)]
 
 
 @pytest.mark.parametrize(("example", "sides"), list(zip(COUNTEREXAMPLES, BY_HAND, strict=True)))
@@ -145,12 +146,23 @@ def test_the_sharp_bound_says_something_on_breast_cancer():
     assert published.vacuous and not sharp.vacuous
 
 
+def test_theorem_3_holds_as_printed_but_not_with_a_beta_below_one():
+    report = ce.audit(
+        EXAMPLE["GENTLE"].solve(), form="printed", checks=["theorem3", EXAMPLE["WITH_TRUE_BETA"]]
+    )
+    assert (report["theorem3"].verdict, report["true_beta"].verdict) == ("holds", "violated")
+    assert (report["true_beta"].lhs, report["true_beta"].rhs) == pytest.approx(
+        (9.1033e-4, 4.4048e-4), rel=1e-4
+    )
+
+
 def test_a_slice_of_the_random_campaign():
     counts, failures = runpy.run_path(str(EXAMPLES / "benchmarks" / "audit_campaign.py"))["campaign"](
         range(48)
     )
     assert not failures and counts["holds"] > 600
     assert counts["σ overstated by 5%, and caught"] == counts["σ overstated by 5%"] > 30
+    assert counts["leverage bound halved, and caught"] > 0.9 * counts["leverage bound halved"] > 30
 
 
 @pytest.mark.parametrize("domain", [ce.Reals(), ce.L2Ball(0.5), ce.Simplex()], ids=repr)
@@ -241,7 +253,8 @@ def test_failed_premises_are_named():
     X, y = sample(ce.Squared(), 12)
     huber = ce.CustomLoss(lambda z, y: cp.huber(z - y, 0.1))
     report = ce.audit(ce.ERM(huber, X, y, domain=ce.L2Ball(1)).solve())
-    assert having(report, "holds") == {"lemma5_nonnegative"} and "not exp-concave" in report["lemma6"].note
+    assert having(report, "holds") == {"lemma5_nonnegative", "leverage_row", "leverage_stability"}
+    assert "not exp-concave" in report["lemma6"].note
     fit = ce.ERM(ce.Squared(), X, y).solve()
     assert "over the domain" in ce.audit(fit, "domain")["lemma5_distance"].note
     assert "not every row" in ce.audit(fit, folds=fit.leave_one_out([2, 5]))["theorem3"].note
@@ -266,7 +279,10 @@ def test_a_fold_with_infinite_loss_is_passed_over():
     fit = ce.ERM(ce.PortfolioLog(), X, domain=ce.Simplex()).solve()
     assert fit.leave_one_out().losses[0] == np.inf
     report = ce.audit(fit)
-    assert having(report, "not applicable") == {"theorem3", "sharp_stability"} and report.ok
+    assert (
+        having(report, "not applicable") == {"theorem3", "sharp_stability", "leverage_stability"}
+        and report.ok
+    )
     assert "infinite" in report["theorem3"].note and "passes over 1" in report["lemma5_value"].note
 
 

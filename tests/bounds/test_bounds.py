@@ -15,12 +15,13 @@ scales = st.floats(0.01, 100)
 sizes, dimensions = st.integers(2, 10**9), st.integers(1, 1000)
 SMOOTH = {"alpha": 0.25, "beta": 1.0, "regularizer_range": 0.5}
 LIPSCHITZ = {"alpha": 0.3, "lipschitz": 0.8, "radius": 1.5}
-ONLINE = {"sigma": 0.2, "lipschitz": 0.8, "radius": 1.5, "theta": 0.1}
+THETA = {"alpha": 0.3, "slope": 0.8, "row_norm": 1, "radius": 1.5, "theta": 0.1}
+ONLINE = {"sigma": 0.2, "slope": 0.8, "row_norm": 1, "radius": 1.5, "theta": 0.1}
 CASES = [
     (bounds.koren_levy_theorem1, SMOOTH | {"loss_range": 2.0}, None),
     (bounds.koren_levy_corollary2, {"radius": 2.0}, None),
     (bounds.sharp_expected, SMOOTH, None),
-    (bounds.mahdavi_jin_theorem1, LIPSCHITZ | {"theta": 0.1}, 0.95),
+    (bounds.mahdavi_jin_theorem1, THETA, 0.95),
     (bounds.sharp_high_probability, LIPSCHITZ, 0.95),
     (bounds.sharp_online, ONLINE, 0.95),
 ]
@@ -35,11 +36,18 @@ def test_values_worked_by_hand():
     found = bounds.sharp_high_probability(100, 4, regularizer_range=5, **at_t_3)
     assert found.value == pytest.approx((22 * (3 + 4 * math.log(100)) + 46) / 100)
     # γ = 4, ρ₀ = 128, m = 3, t = 5
-    at_t_5 = {"alpha": 1, "lipschitz": 1, "radius": 1, "theta": 0.25, "confidence": 1 - 6 * math.exp(-5)}
+    at_t_5 = {
+        "alpha": 1,
+        "slope": 1,
+        "row_norm": 2,
+        "radius": 0.5,
+        "theta": 0.25,
+        "confidence": 1 - 6 * math.exp(-5),
+    }
     assert bounds.mahdavi_jin_theorem1(8, 2, **at_t_5).value == pytest.approx(4127 * (7 + math.log(64)) / 8)
     assert bounds.mahdavi_jin_theorem2(8, 2, **at_t_5).value == pytest.approx(32 * math.log(1.5) + 135)
     tuned = {"step_size": 8, "smoothing": 4, "confidence": 1 - 2 * math.exp(-3)}
-    found = bounds.sharp_online(8, 2, sigma=1, lipschitz=1, radius=3, theta=0.5, **tuned)
+    found = bounds.sharp_online(8, 2, sigma=1, slope=1, row_norm=1, radius=3, theta=0.5, **tuned)
     assert found.value == pytest.approx((2.25 + 8 * math.log(2) + 39) / 8)
 
 
@@ -61,7 +69,7 @@ def test_sample_size_is_where_the_bound_crosses_the_target(bound, constants, _, 
 
 def test_sample_size_refuses_a_bound_that_never_falls():
     with pytest.raises(ce.DataError, match="no sample is large enough"):
-        bounds.sample_size(bounds.mahdavi_jin_theorem2, 0.1, 3, theta=0.1, **LIPSCHITZ)
+        bounds.sample_size(bounds.mahdavi_jin_theorem2, 0.1, 3, **THETA)
 
 
 @given(sizes, dimensions, scales, scales, scales, scales)
@@ -74,7 +82,9 @@ def test_the_sharp_mean_implies_koren_and_levys(n, d, alpha, beta, reach, streng
 @given(sizes, dimensions, scales, scales, scales, st.floats(0.001, 1))
 def test_the_sharp_quantile_implies_mahdavi_and_jins(n, d, alpha, lipschitz, radius, share):
     constants = {"alpha": alpha, "lipschitz": lipschitz, "radius": radius}
-    published = bounds.mahdavi_jin_theorem1(n, d, theta=share * lipschitz**2, **constants)
+    published = bounds.mahdavi_jin_theorem1(
+        n, d, alpha=alpha, slope=lipschitz, row_norm=1, radius=radius, theta=share * lipschitz**2
+    )
     assert bounds.sharp_high_probability(n, d, **constants).value < published.value
 
 
@@ -104,6 +114,7 @@ def test_against_the_exact_law_of_a_coin(n, chance, strength):
     ridge = {"regularizer_range": strength / 2}
     assert law @ excess <= bounds.sharp_expected(n, 1, alpha=0.25, beta=1, strength=strength, **ridge).value
     assert law @ excess <= bounds.slow_expected(n, 1, lipschitz=2, strength=strength, **ridge).value
+    assert law @ excess <= bounds.leverage_expected(n, 1, kappa=4, **ridge).value
     level = bounds.sharp_high_probability(n, 1, alpha=0.25, lipschitz=2, radius=1, **ridge).value
     assert law[excess > level].sum() <= 0.05
 
@@ -137,7 +148,7 @@ def test_the_logistic_theta_is_valid_and_beats_lemma_1(noise, radius):
         (lambda: bounds.sharp_expected(10, 2, strength=0, **SMOOTH), "strength must be"),
         (lambda: bounds.sharp_high_probability(1, 2, **LIPSCHITZ), "at least 2"),
         (lambda: bounds.sharp_high_probability(9, 2, confidence=95, **LIPSCHITZ), "confidence must be"),
-        (lambda: bounds.mahdavi_jin_theorem1(9, 2, theta=1, **LIPSCHITZ), "theta cannot be above"),
+        (lambda: bounds.mahdavi_jin_theorem1(9, 2, **THETA | {"theta": 1}), "theta cannot be above"),
         (lambda: bounds.sharp_online(9, 2, step_size=4, **ONLINE), "needs step_size ≥"),
         (lambda: bounds.sample_size(bounds.sharp_expected, math.nan, 2, **SMOOTH), "target must be"),
         (lambda: bounds.sharp_online(9, 2, **ONLINE | {"theta": 99}), "theta cannot be above"),
@@ -152,3 +163,10 @@ def test_the_logistic_theta_is_valid_and_beats_lemma_1(noise, radius):
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises(ce.DataError, match=cause):
         call()
+
+
+def test_the_bounds_with_theta_take_the_slope_and_not_the_gradients_norm():
+    constants = ce.ERM(ce.Squared(), [[0.01]], [1], domain=ce.L2Ball(1)).constants()
+    assert (constants.slope, constants.G) == pytest.approx((1.01, 0.0101))
+    with pytest.raises(TypeError, match="lipschitz"):
+        bounds.sharp_online(9, 1, sigma=1, lipschitz=constants.G, radius=1, theta=1e-5)

@@ -150,3 +150,21 @@ def test_a_single_point_is_a_domain():
 def test_refusals(domain, settings, message):
     with pytest.raises(ce.DataError, match=message):
         prior(domain, 2, **settings)
+
+
+def test_the_tail_average_weights_step_t_by_its_square_however_the_stream_is_cut():
+    X, y = ce.studies.squared(3).sample(50, random=0)
+    learner = ce.online.OnlineNewtonStep(ce.Squared())
+    run = learner.fresh().run(X, y)
+    np.testing.assert_allclose(run.tail_average, np.average(run.iterates, 0, np.arange(1, 51) ** 2))
+    learner.run(X[:49], y[:49])
+    learner.update(X[49], y[49])
+    np.testing.assert_allclose(learner.tail_average, run.tail_average, rtol=1e-12)
+
+
+def test_a_study_scores_the_tail_average():
+    learner = ce.online.ProjectedGradient(ce.Squared(), ce.L2Ball(1), step_size=0.02)
+    study = ce.studies.rate_study(
+        ce.studies.squared(3), [learner, ce.studies.TailAveraged(learner)], n=[500], repeats=5
+    )
+    assert study.mean[1, 0, 0] < study.mean[0, 0, 0] / 2

@@ -103,7 +103,7 @@ def test_the_rademacher_step_lacks_a_root_of_d():
 
 def test_theorem_2_is_vacuous_as_printed_and_false_once_divided_by_n():
     d, n, t, theta = 1000, 10**4, 5, (1 + math.e) ** -2
-    constants = {"lipschitz": G, "radius": 1, "theta": theta}
+    constants = {"slope": G, "radius": 1, "theta": theta}
     step, smoothing = bounds.theorem2_tuning(d, sigma=SIGMA, **constants)
     assert (step, smoothing) == pytest.approx((242.576, 7_862_134), rel=1e-5)
     w, total = 0.0, 0.0  # x is always the first axis and y = 1, so Algorithm 1 moves one weight
@@ -113,11 +113,15 @@ def test_theorem_2_is_vacuous_as_printed_and_false_once_divided_by_n():
     assert excess == pytest.approx(0.34302, abs=1e-5)
 
     confidence = 1 - 28 * math.exp(-t)
-    printed = bounds.mahdavi_jin_theorem2(n, d, alpha=ALPHA, confidence=confidence, **constants).value
+    printed = bounds.mahdavi_jin_theorem2(
+        n, d, alpha=ALPHA, row_norm=1, confidence=confidence, **constants
+    ).value
     last_term = 3 * G * (2 * G / (ALPHA * theta) + 1) * t
     assert printed > last_term > 2 * G
     assert excess > printed - last_term + last_term / n == pytest.approx(0.06476, abs=1e-5)
-    assert excess < bounds.sharp_online(n, d, sigma=SIGMA, confidence=confidence, **constants).value
+    assert (
+        excess < bounds.sharp_online(n, d, sigma=SIGMA, row_norm=1, confidence=confidence, **constants).value
+    )
 
 
 @pytest.mark.parametrize("family", ["squared", "logistic", "squared_hinge", "portfolio"])

@@ -20,7 +20,7 @@ def by_name(study, learner):
 def test_every_bound_is_above_what_it_bounds(family):
     study = rate_study(FAMILIES[family], ALL_ERM, n=[3, 100, 10**6], d=[2, 5], repeats=10)
     frame = study.to_frame()
-    assert len(study.bounds) == (3 + 4 + 2) * 6
+    assert len(study.bounds) == (3 + 4 + 2 + 3 * (family != "squared_hinge")) * 6  # which has no κ
     for learner, d, n, bound in study.bounds:
         row = frame.loc[learner, d, n]
         assert row["quantile" if bound.confidence else "mean"] < bound.value == row[bound.name]
@@ -40,7 +40,14 @@ def test_the_constants_are_the_populations_whatever_the_probabilities():
         (fast, bounds.sharp_high_probability(400, 4, regularizer_range=2, **rough)),
         (slow, bounds.sharp_expected(400, 4, **smooth, **heavy)),
         (slow, bounds.slow_expected(400, 4, lipschitz=4, **heavy)),
-        (plain, bounds.mahdavi_jin_theorem1(400, 4, theta=3.99, **rough)),
+        (
+            plain,
+            bounds.mahdavi_jin_theorem1(
+                400, 4, theta=3.99, alpha=1 / 16, slope=4, row_norm=1, radius=2, confidence=0.9
+            ),
+        ),
+        (fast, bounds.leverage_expected(400, 4, kappa=16, regularizer_range=2)),
+        (plain, bounds.leverage_expected(400, 4, kappa=16)),
     ]
     for found, bound in expected:
         assert (found[bound.name].value, found[bound.name].holds) == (pytest.approx(bound.value), bound.holds)
@@ -61,7 +68,7 @@ def test_the_online_bound_holds_and_does_not_depend_on_the_units_of_x():
             "plain": RidgeERM(0),
         }
         study = rate_study(population, learners, n=3000, repeats=5)
-        assert [entry.learner for entry in study.bounds] == ["tuned", "plain", "plain"]
+        assert [entry.learner for entry in study.bounds] == ["tuned", "plain", "plain", "plain"]
         assert study.quantile[0].item() < study.bounds[0].bound.value
         values.append([entry.bound.value for entry in study.bounds])
     np.testing.assert_allclose(*values, rtol=1e-6)

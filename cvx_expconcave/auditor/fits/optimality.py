@@ -4,9 +4,11 @@ The optimality conditions of ŵ and ŵᵢ add up to Σⱼ≠ᵢ(∇fⱼ(ŵᵢ) �
 sum is at least the row's least curvature over the folds' hull, times (xⱼ·δ)².
 """
 
+from typing import Protocol
+
 import numpy as np
 
-from cvx_expconcave.arrays import Array, row_dots, row_norms
+from cvx_expconcave.arrays import Array, Matrix, row_dots, row_norms
 from cvx_expconcave.auditor.fits.span import Span
 from cvx_expconcave.auditor.tally import around
 from cvx_expconcave.constants.hull import FoldBlock, Hull
@@ -16,15 +18,22 @@ from cvx_expconcave.problem.objective import Objective
 from cvx_expconcave.qp.region import Region
 
 
-def curvature_range(loss: Loss, hull: Hull, block: Block) -> tuple[Array, Array]:
-    """The least and the largest sⱼφ″ of each row over the hull."""
+class Reach(Protocol):
+    """A set of points: the folds' hull, or the domain."""
+
+    def range(self, X: Matrix) -> tuple[Array, Array]:
+        """The least and the largest product with each row."""
+
+
+def curvature_range(loss: Loss, reach: Reach, block: Block) -> tuple[Array, Array]:
+    """The least and the largest sⱼφ″ of each row."""
     y, weight = block.y, block.weight
     if loss.quadratic:
         return weight, weight
     if not loss.smooth:
         return np.zeros_like(weight), np.full_like(weight, np.inf)
     with np.errstate(all="ignore"):
-        low, high = block.plus_offset(hull.range(block.X))
+        low, high = block.plus_offset(reach.range(block.X))
         bottom, top = loss.curvature_range(low, high, y)
         known = np.isfinite(high - low)
         return weight * np.where(known & (bottom > 0), bottom, 0), weight * np.where(known, top, np.inf)

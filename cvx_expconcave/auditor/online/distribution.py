@@ -69,7 +69,7 @@ class Lemmas:
         _require_match(run, distribution)
         self.run, self.path, self.distribution = run, path, distribution
         self.confidence, self.printed, self.count = confidence, printed, len(run.losses)
-        rows, region = distribution.support, run.learner.region
+        rows, region = distribution.support.weighted(), run.learner.region
         constants = distribution.loss.constants(*prediction_range(region, rows.X), rows.y)
         self.G, self.beta = float(constants.slope.max()), float(constants.sigma.min())
         self.longest = math.sqrt(squared_row_norms(rows.X).max())
@@ -149,11 +149,12 @@ class Lemmas:
             self.count,
             len(learner.columns),
             sigma=self.beta,
-            lipschitz=self.G,
-            radius=self.R + norm(self.run.iterates[0]) * self.longest,
+            slope=self.G,
+            row_norm=self.longest,
+            radius=self.R / self.longest + norm(self.run.iterates[0]),
             theta=self.theta,
             step_size=max(step, 3 / self.curvature),
-            smoothing=smoothing / self.longest**2,
+            smoothing=smoothing,
             confidence=self.confidence,
         ).value
         return Check.compare(

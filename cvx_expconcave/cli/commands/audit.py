@@ -9,9 +9,7 @@ from cvx_expconcave.cli.options import Fitting, Output, Source
 from cvx_expconcave.cli.output import Outcome, deliver
 from cvx_expconcave.cli.problems import fitted
 
-_INTERCEPT = (
-    "theorem3 and the other bounds on stability need a model without an intercept: add --no-intercept"
-)
+_INTERCEPT = "theorem3 and the other bounds in β/λ need a model without an intercept: add --no-intercept"
 
 
 def run(source: Source, fitting: Fitting, output: Output, constants: str, form: str) -> bool:
@@ -31,4 +29,10 @@ def run(source: Source, fitting: Fitting, output: Output, constants: str, form: 
 
 
 def report_record(report: Report) -> dict[str, Any]:
-    return {"ok": report.ok, "checks": report.to_frame().to_dict("index")}
+    best = report.best_bound
+    return {
+        "ok": report.ok,
+        "stability": report.stability,
+        "best_bound": best and best.name,
+        "checks": report.to_frame().to_dict("index"),
+    }

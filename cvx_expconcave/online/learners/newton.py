@@ -116,7 +116,5 @@ class CovarianceNewtonStep(NewtonStep):
         CovarianceNewtonStep(Squared(), L2Ball(radius=1.0), step_size=24, smoothing=576)
         """
         region, sigma, slope = cls(loss, domain, classes=classes)._constants(X, y, offset)
-        tuning = theorem2_tuning(
-            region.size, sigma=sigma, lipschitz=slope, radius=radius(region), theta=theta
-        )
+        tuning = theorem2_tuning(region.size, sigma=sigma, slope=slope, radius=radius(region), theta=theta)
         return cls(loss, domain, *tuning, classes=classes)

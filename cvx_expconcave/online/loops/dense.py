@@ -46,10 +46,12 @@ def add_outer(matrix: Array, vector: Array, weight: float, count: int) -> None:
 
 
 @outer_kernel
-def add_rows(total: Array, rows: Array) -> Array:
-    """In order, so that the sum does not depend on how the stream was cut into batches."""
-    total = total.copy()
+def add_rows(totals: Array, rows: Array, steps: int) -> Array:
+    """For `Averages`. In order, so that the sums do not depend on how the stream was cut into batches."""
+    totals = totals.copy()
     for t in range(len(rows)):
-        for j in range(len(total)):
-            total[j] += rows[t, j]
-    return total
+        weight = (steps + t + 1.0) ** 2
+        for j in range(rows.shape[1]):
+            totals[0, j] += rows[t, j]
+            totals[1, j] += weight * rows[t, j]
+    return totals
