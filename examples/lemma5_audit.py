@@ -9,17 +9,16 @@ import cvx_expconcave as ce
 
 X, y = load_breast_cancer(return_X_y=True, as_frame=True)
 X = (X - X.mean()) / X.std()
-X /= np.linalg.norm(X, axis=1).max()
 
-fit = ce.ERM(ce.Logistic(), X, y, domain=ce.L2Ball(5)).solve()
-report = ce.audit(fit)
+fit = ce.ERM(ce.Logistic(), X, y, domain=ce.L2Ball(3)).solve()
+report = ce.audit(fit, "observed")
 print(report, end="\n\n")
-for name in ("theorem3", "sharp_stability"):
-    print(f"{name} is {1 / report[name].tightness:,.0f} times the measured stability")
+for name in ("theorem3", "sharp_stability", "leverage_stability"):
+    print(f"{name} is {1 / report[name].tightness:,.1f} times the measured stability")
 
-figure, panels = plt.subplot_mosaic("AA;BC", figsize=(10, 8), layout="constrained")
+figure, panels = plt.subplot_mosaic("AA;BC", figsize=(10, 9), layout="constrained")
 report.plot(ax=panels["A"])
-report["lemma5_distance"].plot(ax=panels["B"])
+report["leverage_row"].plot(ax=panels["B"])
 fit.leave_one_out().plot(ax=panels["C"])
 figure.savefig("lemma5_audit.png")
 

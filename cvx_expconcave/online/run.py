@@ -13,7 +13,6 @@ from cvx_expconcave.data.labels import label_index
 from cvx_expconcave.display import table
 from cvx_expconcave.erm import ERM, Fit
 from cvx_expconcave.errors import ConvergenceError
-from cvx_expconcave.online.averages import Averages
 from cvx_expconcave.online.hindsight import Comparator, nearly_best
 from cvx_expconcave.penalties import Ridge
 from cvx_expconcave.plots import axes, literal
@@ -62,8 +61,8 @@ class Run(Result):
 
     @cached_property
     def tail_average(self) -> Array:
-        """Their mean with weight t² on row t. It has no guarantee, but usually a smaller risk."""
-        return frozen(Averages.of_nothing(self.iterates.shape[1]).after(self.iterates.copy()).tail)
+        """The learner's, after the last row. It has no guarantee, but usually a smaller risk."""
+        return frozen(self._learner.tail_average)
 
     @cached_property
     def _hindsight(self) -> ERM:

@@ -154,7 +154,7 @@ def test_refusals(domain, settings, message):
 
 def test_the_tail_average_weights_step_t_by_its_square_however_the_stream_is_cut():
     X, y = ce.studies.squared(3).sample(50, random=0)
-    learner = ce.online.OnlineNewtonStep(ce.Squared())
+    learner = ce.online.FollowRegularizedLeader(ce.Squared())
     run = learner.fresh().run(X, y)
     np.testing.assert_allclose(run.tail_average, np.average(run.iterates, 0, np.arange(1, 51) ** 2))
     learner.run(X[:49], y[:49])
@@ -168,3 +168,17 @@ def test_a_study_scores_the_tail_average():
         ce.studies.squared(3), [learner, ce.studies.TailAveraged(learner)], n=[500], repeats=5
     )
     assert study.mean[1, 0, 0] < study.mean[0, 0, 0] / 2
+
+
+@pytest.mark.parametrize("kind", [ce.online.OnlineNewtonStep, ce.online.CovarianceNewtonStep])
+@pytest.mark.parametrize(
+    "domain", [ce.L2Ball(1), ce.Constraints(lambda w: [cp.norm(cp.multiply([1, 2], w)) <= 1])]
+)
+def test_a_newton_steps_tail_average_returns_to_a_binding_boundary(kind, domain):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(500, 2))
+    population = ce.studies.Distribution(ce.Squared(), X, X @ [3, 1] + random.normal(size=500), domain=domain)
+    run = kind(ce.Squared(), domain).run(*population.sample(400, random))
+    mean = np.average(run.iterates, 0, np.arange(1, 401) ** 2)
+    assert np.linalg.norm(run.tail_average - mean) < np.linalg.norm(run.learner.w - mean)
+    assert 0 <= population.excess(run.tail_average) < population.excess(mean) / 1.5

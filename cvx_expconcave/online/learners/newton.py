@@ -4,12 +4,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from cvx_expconcave.arrays import Array
 from cvx_expconcave.bounds import theorem2_tuning
 from cvx_expconcave.domains.base import Domain
 from cvx_expconcave.errors import DataError
 from cvx_expconcave.losses import Loss
 from cvx_expconcave.online.learner import positive_or_none
 from cvx_expconcave.online.loops.quadratic_steps import Rule
+from cvx_expconcave.online.loops.tuning import PUSH
 from cvx_expconcave.online.quadratic import QuadraticLearner
 from cvx_expconcave.qp.region import Region
 from cvx_expconcave.qp.support import diameter, prediction_range, radius
@@ -38,6 +40,18 @@ class NewtonStep(QuadraticLearner):
         return self._adaptive_rule._replace(step_size=self.step_size or np.nan).smoothed(
             self.smoothing, region
         )
+
+    @property
+    def tail_average(self) -> Array:
+        """The mean with weight t² on step t, moved back to any boundary that the iterates press against.
+
+        Iterates that press on a boundary have a mean some 1/n inside it, which costs in the first order. So
+        it takes one more step, as for √n rows with the mean gradient. Elsewhere that gradient is of order
+        1/√n, and the step of order 1/n, which costs nothing.
+        """
+        mean, state = super().tail_average, self._started.state
+        push = self.steps**0.5 * state.vectors[PUSH]
+        return self.region.minimize_quadratic(state.matrix, push, mean, self.region.start).point.copy()
 
     def _constants(self, X: Any, y: Any, offset: Any) -> tuple[Region, float, float]:
         """The region, the largest valid σ on it for these rows, and the largest slope."""

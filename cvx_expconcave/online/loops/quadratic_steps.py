@@ -83,6 +83,7 @@ def take_steps(
 
         record[STEP_SIZE, t], record[WEIGHT, t], record[RETUNED, t] = step_size, weight, retuned
         coefficient = step_size * derivative
+        tuning.note_push(vectors, sums, x, coefficient)
         if not move(matrix, slope, x, weight, coefficient, rule.leader, geometry, face, factor, work, conic):
             return t
     return len(X)

@@ -24,17 +24,17 @@ _FLAT = 1e-6  # a smaller curvature, beside the loss's secant, says nothing of h
 _RESOLUTION = 1e-12  # a smaller smoothing, beside the matrix's diagonal, is lost in its rounding
 
 # The rows of `vectors`.
-SLOPE, SMOOTHING, _DIAGONAL, _SQUARES, _COUNTS = range(5)
+SLOPE, SMOOTHING, PUSH, _DIAGONAL, _SQUARES, _COUNTS = range(6)
 # The entries of `sums`. An example's weight is its coefficient in the matrix. Its noise φ′²/φ″ and its signal
 # z² are means, and so is its curvature, in which the examples have unequal shares.
-_ROWS, _MEAN_WEIGHT, _TOP_WEIGHT, _TUNED_WEIGHT, _NOISE, _SIGNAL, _CURVATURE, _SHARES = range(8)
+_ROWS, _MEAN_WEIGHT, _TOP_WEIGHT, _TUNED_WEIGHT, _NOISE, _SIGNAL, _CURVATURE, _SHARES, _PUSHES = range(9)
 # The rows of `ranges`: each column's least and greatest entry, and the width that its smoothing allows for.
 _LOW, _HIGH, _ALLOWED = range(3)
 
 
 def new_tallies(size: int) -> tuple[Array, Array, Array]:
     """`vectors`, `sums` and `ranges` before any example."""
-    return np.zeros((5, size)), np.zeros(8), np.outer([np.inf, -np.inf, np.inf], np.ones(size))
+    return np.zeros((6, size)), np.zeros(9), np.outer([np.inf, -np.inf, np.inf], np.ones(size))
 
 
 @inner_kernel
@@ -168,6 +168,15 @@ def remember(vectors: Array, sums: Array, x: Array, weight: float) -> None:
     sums[_TOP_WEIGHT] = max(sums[_TOP_WEIGHT], weight) if rows > 1 or weight == 0 else weight
     for j in range(len(x)):
         vectors[_DIAGONAL, j] += weight * x[j] * x[j]
+
+
+@inner_kernel
+def note_push(vectors: Array, sums: Array, x: Array, coefficient: float) -> None:
+    """Keep the mean of step size × gradient, with weights that grow as t²."""
+    sums[_PUSHES] += 1
+    share = 3 / (sums[_PUSHES] + 2)
+    for j in range(len(x)):
+        vectors[PUSH, j] += share * (coefficient * x[j] - vectors[PUSH, j])
 
 
 @inner_kernel
