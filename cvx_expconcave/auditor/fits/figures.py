@@ -13,7 +13,7 @@ from cvx_expconcave.arrays import EPS, Array, Matrix, row_dots, row_norms
 from cvx_expconcave.auditor.enclosure import Enclosure
 from cvx_expconcave.auditor.fits.gradients import Tangent, tangent
 from cvx_expconcave.auditor.fits.setting import Setting, require
-from cvx_expconcave.auditor.tally import around
+from cvx_expconcave.auditor.tally import around, vanishes
 from cvx_expconcave.certify.tolerances import ACCEPTED, NEGLIGIBLE
 from cvx_expconcave.constants import Constants
 from cvx_expconcave.constants.hull import FoldBlock
@@ -156,6 +156,11 @@ class Figures:
     def at_fold(self) -> Tangent:
         pad = np.where(self.block.regular, self.block.errors * self.block.lengths, 0.0)
         return tangent(self.setting.loss, self.block.held_out, self.y, self.weight, pad)
+
+    @cached_property
+    def still(self) -> Array:
+        """Which folds have full accuracy, and yet cannot be told from the fit in their own row."""
+        return self.precise & vanishes(self.rise.ends)
 
     @cached_property
     def spanned(self) -> Matrix:

@@ -12,7 +12,7 @@ from cvx_expconcave.auditor.enclosure import Enclosure
 from cvx_expconcave.auditor.fits.figures import Figures
 from cvx_expconcave.auditor.fits.setting import Setting, require
 from cvx_expconcave.auditor.report import Check
-from cvx_expconcave.auditor.tally import Tally, tally, vanishes
+from cvx_expconcave.auditor.tally import Tally, tally
 from cvx_expconcave.data.labels import unknown_name
 from cvx_expconcave.errors import DataError
 
@@ -94,7 +94,7 @@ class Inequality(Statement):
         if not (isinstance(sides, tuple | list) and len(sides) == 2):
             raise DataError(f"the function of {self.name!r} must return two sides: lhs, rhs")
         ends, on_stability = [self._ends(side, len(precise)) for side in sides], sides[0] is figures.stability
-        still = precise & vanishes(figures.rise.ends)  # only then may a side be too small to judge
+        still = figures.still  # only there may a side be too small to judge
         if self.over != "rows":
             by_row = np.array([[isinstance(side, Enclosure) or np.ndim(side) > 0] for side in sides])
             return _Sums(

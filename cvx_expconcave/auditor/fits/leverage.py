@@ -87,7 +87,10 @@ class _Face:
         self.at_fit, self.is_ridge = objective.evaluate(self.center), objective.penalty.is_ridge
         self.rounding = 4 * objective.rows.width * objective.sum_rounding
         self.point_error = local.fold_constraint_error + 16 * EPS * norm(self.center)
-        self.gradient_error = norm(self.at_fit.gradient_rounding) + error * local.hessian.matrix.trace()
+        # The inequality is as true around the computed fit as around ŵ. Only N ≥ 0 needs the exact one.
+        self.error, self.gradient_error = error, norm(self.at_fit.gradient_rounding)
+        if not self.is_ridge:
+            self.gradient_error += error * local.hessian.matrix.trace()
         self.solver = fit.problem.region.fold_solver(
             model_hessian(objective, Hessian(2 * matrix, self.center, 0.0)),
             self.at_fit.gradient,
@@ -107,5 +110,6 @@ class _Face:
         if self.is_ridge:  # else N holds a penalty's rise too, and 0 stands in for it
             value -= moves @ gradient
         error = 2 * at_fit.slope_error * np.abs(change) + self.gradient_error * row_norms(moves)
+        error += self.error * np.abs(at_fit.slope) * row_norms(X)
         error += self.rounding * (np.square(moves) @ self.matrix.diagonal())
         return Enclosure(np.maximum(around(value, error + self.point_error * row_norms(gradients)), 0))

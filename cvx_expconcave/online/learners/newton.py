@@ -46,11 +46,11 @@ class NewtonStep(QuadraticLearner):
         """The mean with weight t² on step t, moved back to any boundary that the iterates press against.
 
         Iterates that press on a boundary have a mean some 1/n inside it, which costs in the first order. So
-        it takes one more step, as for √n rows with the mean gradient. Elsewhere that gradient is of order
-        1/√n, and the step of order 1/n, which costs nothing.
+        it takes one more step, as for n^⅔ rows with the mean gradient. Any power from 0 to 1 would in the
+        end reach the boundary, and elsewhere move it by less than its own error; ⅔ is tuned.
         """
         mean, state = super().tail_average, self._started.state
-        push = self.steps**0.5 * state.vectors[PUSH]
+        push = self.steps ** (2 / 3) * state.vectors[PUSH]
         return self.region.minimize_quadratic(state.matrix, push, mean, self.region.start).point.copy()
 
     def _constants(self, X: Any, y: Any, offset: Any) -> tuple[Region, float, float]:
