@@ -120,7 +120,8 @@ class Report(Result, Mapping[str, Check]):
         checks: The checks, in order.
         title: What was audited.
         constants: The constants that the checks used, if there are any.
-        stability: For a fit, how much a row's loss rises when it is left out, on average.
+        stability: For a fit, how much a row's loss rises when it is left out, on average. It is None
+            unless every fold was given.
 
     >>> report = Report((Check.compare("example", 1.0, 4.0),))
     >>> report.ok, report["example"].tightness
@@ -151,8 +152,10 @@ class Report(Result, Mapping[str, Check]):
 
     @property
     def best_bound(self) -> Check | None:
-        """The check with the least finite bound on `stability`, of those that are not violated."""
-        bounds = (c for c in self.checks if c.bounds_stability and not c.by_row and c.verdict != "violated")
+        """The check with the least finite bound on `stability`, of those that are not below it."""
+        bounds = (
+            c for c in self.checks if c.bounds_stability and not c.by_row and c.rhs >= (1 - TIGHT) * c.lhs
+        )
         return min((check for check in bounds if check.rhs < np.inf), key=lambda c: c.rhs, default=None)
 
     def to_frame(self) -> "pd.DataFrame":

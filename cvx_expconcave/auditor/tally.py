@@ -72,7 +72,7 @@ class Tally(NamedTuple):
 
 
 def vanishes(enclosure: Array) -> Array:
-    return enclosure[1] <= 2 * (enclosure[2] - enclosure[0])
+    return np.abs(enclosure[1]) <= 2 * (enclosure[2] - enclosure[0])
 
 
 def tally(
@@ -102,7 +102,9 @@ def tally(
             unsure = ~clear & ~violated
             vanishing = unsure & precise & vanishes(lhs) & (doubt < np.inf)
             tight = (
-                unsure & ~vanishing & ((doubt <= TIGHT * lhs[1]) | (equal_within_doubt & (doubt < np.inf)))
+                unsure
+                & ~vanishing
+                & ((doubt <= TIGHT * np.abs(lhs[1])) | (equal_within_doubt & (doubt < np.inf)))
             )
             kinds = {
                 "violated": (violated, ratio),

@@ -93,7 +93,8 @@ def worst_case(
     """Search for data that make a check tight. It stops at the first violation.
 
     Args:
-        check: The name of a check of `audit`, or an `Inequality`.
+        check: The name of a check of `audit`, or an `Inequality`. The search is led by the ratio of its
+            sides, so it does best where both are positive.
         loss, domain: By default it tries the squared, logistic, squared hinge and portfolio losses, on balls,
             boxes and the simplex.
         columns: By default it tries one to three. A domain that fixes their number needs it.
@@ -121,10 +122,13 @@ def worst_case(
                 problem = ERM(
                     trial.loss, *trial.data, domain=trial.domain, regularizer=regularizer, intercept=intercept
                 )
-                found = audit(problem.solve(), constants, form, checks=[statement])[statement.name]
+                folds = (fit := problem.solve()).leave_one_out()
             except ExpConcaveError as error:
-                obstacle = str(error)
+                obstacle = (
+                    f"{error}{'' if columns or not domain else '; give columns= if the domain fixes them'}"
+                )
                 continue
+            found = audit(fit, constants, form, checks=[statement], folds=folds)[statement.name]
             if found.verdict == "not applicable":
                 obstacle = found.note
                 continue

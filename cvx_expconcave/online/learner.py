@@ -175,7 +175,7 @@ class Learner(ABC):
 
     @property
     def tail_average(self) -> Array:
-        """Their mean with weight t² on step t. It has no guarantee, but usually a smaller risk."""
+        """Their mean with weight t² on step t. It has no guarantee, but forgets a poor start."""
         return self._started.averages.tail if self.steps else self.w
 
     @property

@@ -61,7 +61,7 @@ class Run(Result):
 
     @cached_property
     def tail_average(self) -> Array:
-        """The learner's, after the last row. It has no guarantee, but usually a smaller risk."""
+        """The learner's, after the last row. It has no guarantee, but forgets a poor start."""
         return frozen(self._learner.tail_average)
 
     @cached_property

@@ -117,7 +117,8 @@ def population(random, loss, radius, columns, condition, length):
     return ce.studies.Distribution(loss, X, y, domain=ce.L2Ball(radius), probabilities=chances)
 
 
-def excess_ratios(random, source, repeats=4):
+def excess_ratios(random, source, repeats=16):
+    """With one free direction an excess is a χ² of one degree, so a ratio of few samples is mostly noise."""
     excess = np.zeros(1 + 2 * len(LEARNERS))
     for _ in range(repeats):
         X, y = source.sample(10_000, random)

@@ -1,5 +1,6 @@
 """A user's own inequalities, the report's headline, and the search for worst cases."""
 
+import cvxpy as cp
 import dask.array as da
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ FORMULAS = [
     lambda a, b: a / b,
     lambda a, b: 2 / (a - 1) + b**2,
     lambda a, b: a**-1 - b**3,
+    lambda a, b: 1 / -np.minimum(-abs(a), 0) + np.log1p(+abs(b)),
     lambda a, b: np.sqrt(abs(a)) * np.tanh(-b),
     lambda a, b: np.maximum(np.exp(a), np.log(np.square(b) + 0.1)),
     lambda a, b: (a > b) * np.minimum(a, 0.5) + abs(a) ** b,
@@ -158,3 +160,43 @@ def test_the_search_climbs_and_repeats():
 def test_the_search_says_why_nothing_could_be_checked():
     with pytest.raises(ce.DataError, match="not strongly convex"):
         ce.worst_case("theorem3", ce.Squared(), regularizer=ce.Ridge(0), trials=10)
+
+
+def test_zeros_of_either_sign_and_undefined_values():
+    def of(*ends):
+        return Enclosure(np.array(ends, float)[:, None])
+
+    assert (1 / -of(-1, -0.5, 0)).ends.ravel().tolist() == [1, 2, np.inf]
+    assert ((-2.0) ** of(1, 2, 3)).ends.ravel().tolist() == [-np.inf, 4, np.inf]
+    assert (np.log(of(-3, -2, -1)) > 0).ends.ravel().tolist() == [0, 0, 1]
+    assert np.sqrt(of(-2, -1, 4)).ends.ravel().tolist() == [0, 0, 2]
+
+
+def test_a_fit_on_a_kink_is_not_taken_for_one_whose_folds_stay():
+    fit = ce.ERM(ce.CustomLoss(lambda z, y: cp.abs(z - y)), np.eye(3), [0.5] * 3).solve()
+    report = ce.audit(fit, checks=[ce.Inequality("false", lambda f: (f.rise, -0.25)), "leverage_stability"])
+    assert report["false"].verdict != "holds"
+    assert (report.stability, report.best_bound.rhs) == pytest.approx((0.5, 1))
+
+
+def test_a_check_cannot_change_the_problem(fit):
+    with pytest.raises(ValueError, match="read-only"):
+        ce.audit(fit, checks=ce.Inequality("a", lambda f: (0, f.weight.__imul__(2))))
+
+
+def test_some_folds_give_no_stability(fit):
+    assert ce.audit(fit, folds=fit.leave_one_out([0, 1])).stability is None
+
+
+def test_a_premise_on_dask_sees_only_rows_with_weight():
+    X, y, weight = (da.from_array(part, chunks=25) for part in (*sample("squared", 60), np.arange(60) % 3))
+    check = ce.Inequality("a", lambda f: (f.require(f.weight > 0, "a weight is 0") or 0, 1))
+    assert (
+        ce.audit(ce.ERM(ce.Squared(), X, y, sample_weight=weight).solve(), checks=check)["a"].verdict
+        == "holds"
+    )
+
+
+def test_the_search_passes_on_a_mistake_in_its_arguments():
+    with pytest.raises(ce.DataError, match=r"^(?!.*none of).*printed"):
+        ce.worst_case("lemma7", form="print")

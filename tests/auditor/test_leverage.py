@@ -78,3 +78,9 @@ def test_it_needs_no_exp_concavity_smoothness_or_ridge(arguments):
 def test_half_of_it_is_caught():
     half = ce.Inequality("half", lambda f: (f.stability, f.leverage_bound / 2))
     assert not ce.audit(ce.ERM(ce.Logistic(), *sample("logistic", 100)).solve(), checks=half).ok
+
+
+def test_a_flat_direction_gives_no_bound():
+    absolute = ce.CustomLoss(lambda z, y: cp.abs(z - y))
+    report = ce.audit(ce.ERM(absolute, *sample("squared", 21), intercept=True).solve())
+    assert "flat" in report["leverage_stability"].note and report.best_bound is None and report.stability > 0

@@ -182,3 +182,9 @@ def test_a_newton_steps_tail_average_returns_to_a_binding_boundary(kind, domain)
     mean = np.average(run.iterates, 0, np.arange(1, 401) ** 2)
     assert np.linalg.norm(run.tail_average - mean) < np.linalg.norm(run.learner.w - mean)
     assert 0 <= population.excess(run.tail_average) < population.excess(mean) / 1.5
+
+
+@pytest.mark.parametrize("domain", [ce.Reals(), ce.L2Ball(100)])
+def test_it_is_the_weighted_mean_where_no_constraint_binds(domain):
+    run = ce.online.OnlineNewtonStep(ce.Squared(), domain).run(*ce.studies.squared(3).sample(50, random=0))
+    np.testing.assert_allclose(run.tail_average, np.average(run.iterates, 0, np.arange(1, 51) ** 2))

@@ -67,7 +67,8 @@ class _Judge:
 
     def rehearse(self) -> list[Any]:
         """On one row, so that what the statements share is ready before it travels to the others."""
-        rows, center = self.setting.objective.rows.take(slice(0, 1)), self.setting.hull.center
+        position = np.append(self.setting.survey.weakest.columns[0], 0)[:1]  # which has some weight
+        rows, center = self.setting.objective.rows.take(position), self.setting.hull.center
         z, ones = rows.predict(center), np.ones(1)
         return self(FoldBlock(rows, 0 * center[None], 0 * ones, ones, z, z, ones > 0)).summaries
 
@@ -95,7 +96,7 @@ def audit_fit(
     summaries, total = over_folds(setting.objective, folds, _Judge(setting, travelling), _Findings.merge)
     found |= {statement.name: summary for statement, summary in zip(travelling, summaries)}
     checks = (_concluded(statement, setting, found[statement.name]) for statement in statements)
-    stability = total / (setting.n if setting.complete else setting.hull.count)
+    stability = total / setting.n if setting.complete else None
     return Report(tuple(checks), title, setting.survey.constants, stability)
 
 

@@ -49,7 +49,13 @@ class Figures:
 
     def __init__(self, setting: Setting, block: FoldBlock) -> None:
         self.setting, self.block = setting, block
-        self.n, self.d, self.y, self.weight = setting.n, setting.d, block.rows.y, block.rows.weight
+        self.n, self.d, self.y, self.weight = (
+            setting.n,
+            setting.d,
+            block.rows.y.copy(),
+            block.rows.weight.copy(),
+        )
+        self.y.flags.writeable = self.weight.flags.writeable = False  # all the checks share them
         self.errors = block.errors + setting.error  # of each δ
         self.precise = self.errors <= 16 * max(ACCEPTED * setting.size, NEGLIGIBLE)
         self._locals: dict[float, Local] = {}
@@ -80,7 +86,7 @@ class Figures:
 
     # The rows at the fit.
 
-    @cached_property
+    @property
     def row_norm(self) -> Array:
         """‖xᵢ‖, with the intercept's 1."""
         return np.sqrt(squared_row_norms(self.setting.centring.restored(self.block.rows).X))
@@ -160,7 +166,7 @@ class Figures:
     @cached_property
     def still(self) -> Array:
         """Which folds have full accuracy, and yet cannot be told from the fit in their own row."""
-        return self.precise & vanishes(self.rise.ends)
+        return self.precise & vanishes(self.change.ends)
 
     @cached_property
     def spanned(self) -> Matrix:

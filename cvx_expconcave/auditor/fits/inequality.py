@@ -108,7 +108,7 @@ class Inequality(Statement):
 
     def _ends(self, side: Any, count: int) -> Array:
         ends = side.ends if isinstance(side, Enclosure) else np.array([np.asarray(side, float)] * 3)
-        if ends.shape not in ((3,), (3, count)):
+        if side is None or ends.shape not in ((3,), (3, count)):
             raise DataError(f"each side of {self.name!r} must be a number, or have an entry for each row")
         return ends.reshape(3, -1)
 

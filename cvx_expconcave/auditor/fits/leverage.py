@@ -15,7 +15,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from cvx_expconcave.arrays import EPS, Array, norm, row_dots, row_norms
+from cvx_expconcave.arrays import EPS, TINY, Array, norm, row_dots, row_norms
 from cvx_expconcave.auditor.enclosure import Enclosure
 from cvx_expconcave.auditor.fits.gradients import Tangent, tangent
 from cvx_expconcave.auditor.fits.optimality import Reach, curvature_range
@@ -40,7 +40,8 @@ class Leverage:
         matrix = objective.rows.reduce(lambda block: span.gram(block, self.curvatures(block)))
         matrix += np.diag(span.ridge)
         self.norm, self.face = MatrixNorm(matrix), None
-        if local and span.basis is None and self.norm.floor > 0.5 and not fit.problem.region.unconstrained:
+        self.definite = self.norm.floor > 0.5 and matrix.diagonal().min() > TINY
+        if local and span.basis is None and self.definite and not fit.problem.region.unconstrained:
             with suppress(np.linalg.LinAlgError):  # the bound is then that of the whole space
                 self.face = _Face(fit, local, matrix, error)
 
@@ -51,7 +52,7 @@ class Leverage:
     def of(self, rows: Block) -> Enclosure:
         """ℓᵢ."""
         squares = self.norm.dual(self.span.of(rows.X)) ** 2
-        return Enclosure(squares / np.array([[1.0], [1.0], [max(self.norm.floor**2, 1e-300)]]))
+        return Enclosure(squares / np.array([[1.0], [1.0], [self.norm.floor**2]]))
 
     def bound(self, block: FoldBlock, at_fit: Tangent, leverage: Enclosure) -> Enclosure:
         """On Δᵢ."""
@@ -59,6 +60,8 @@ class Leverage:
         low, high = rows.plus_offset(self.reach.range(rows.X))
         below, above = self.loss.slope_range(low, high, rows.y)
         steepest = rows.weight * np.nan_to_num(np.maximum(-below, above), nan=np.inf, posinf=np.inf)
+        if not self.loss.smooth:  # at a kink the slope that matters may be any of them
+            return steepest**2 * leverage
         curvatures = self.curvatures(rows)
         move = np.fmin(slope * leverage / np.maximum(1 - curvatures * leverage, 0), steepest * leverage)
         if self.face:

@@ -13,7 +13,7 @@ from cvx_expconcave.auditor.fits.span import Span
 from cvx_expconcave.auditor.fits.stationarity import Stationarity, stationarity
 from cvx_expconcave.auditor.fits.swapped import Screen
 from cvx_expconcave.constants.hull import fold_hull
-from cvx_expconcave.constants.problem import Survey, bare_region, survey_domain, survey_hull
+from cvx_expconcave.constants.problem import Constants, Survey, bare_region, survey_domain, survey_hull
 from cvx_expconcave.erm import Fit
 from cvx_expconcave.folds import LeaveOneOut
 from cvx_expconcave.qp.region import Region
@@ -27,7 +27,8 @@ class NotApplicable(Exception):
 
 
 def require(holds: Any, otherwise: str) -> None:
-    if not holds:
+    """A premise, which may be one for each row."""
+    if not np.all(holds):
         raise NotApplicable(otherwise)
 
 
@@ -75,18 +76,23 @@ class Setting:
         return self.observed
 
     @cached_property
-    def alpha(self) -> float:
-        """It has all of the paper's premises on the loss. Where every loss is flat, any α and σ will do."""
+    def premised(self) -> Constants:
+        """The constants, if they meet the paper's premises on the loss."""
         constants = self.survey.constants
         require(constants.alpha > 0, f"the loss is not exp-concave over {constants.place}")
         require(np.isfinite(constants.C), f"the loss is not bounded over {constants.place}")
         require(constants.beta < np.inf, f"the loss is not smooth over {constants.place}")
         require(constants.finite, f"no σ > 0 is valid over {constants.place}")
-        return constants.alpha if constants.alpha < np.inf else 1.0
+        return constants
+
+    @cached_property
+    def alpha(self) -> float:
+        """Where every loss is flat, any α and σ will do."""
+        return self.premised.alpha if self.premised.alpha < np.inf else 1.0
 
     @cached_property
     def valid_sigma(self) -> float:
-        derived = self.alpha and self.survey.constants.sigma
+        derived = self.premised.sigma
         return self.given_sigma or (derived if derived < np.inf else 1.0)
 
     @cached_property
@@ -118,7 +124,9 @@ class Setting:
     def leverage(self) -> Leverage:
         """Over the folds unless the domain was asked for, since a curvature may fade far from them."""
         reach = Support(self.region, self.n) if self.over == "domain" else self.hull
-        return Leverage(self.fit, self.span, reach, self.error)
+        leverage = Leverage(self.fit, self.span, reach, self.error)
+        require(leverage.definite, "the losses' least curvatures and the ridge leave some direction flat")
+        return leverage
 
     @cached_property
     def optimality(self) -> Optimality:

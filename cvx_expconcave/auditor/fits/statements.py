@@ -29,8 +29,8 @@ Sides = tuple[Any, Any]
 
 
 def _smoothness(f: Figures) -> float:
-    """β/λ, on the premises of both."""
-    return f.alpha and f.constants.beta / f.strength
+    """β/λ."""
+    return f.setting.premised.beta / f.strength
 
 
 def _distance(f: Figures, sigma: float, factor: float) -> Sides:

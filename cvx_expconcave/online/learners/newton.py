@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from cvx_expconcave.arrays import Array
+from cvx_expconcave.arrays import Array, norm
 from cvx_expconcave.bounds import theorem2_tuning
 from cvx_expconcave.domains.base import Domain
 from cvx_expconcave.errors import DataError
@@ -15,6 +15,8 @@ from cvx_expconcave.online.loops.tuning import PUSH
 from cvx_expconcave.online.quadratic import QuadraticLearner
 from cvx_expconcave.qp.region import Region
 from cvx_expconcave.qp.support import diameter, prediction_range, radius
+
+_ROUNDING = 1e-6  # in a projection's optimality conditions, relative
 
 
 class NewtonStep(QuadraticLearner):
@@ -46,12 +48,14 @@ class NewtonStep(QuadraticLearner):
         """The mean with weight t² on step t, moved back to any boundary that the iterates press against.
 
         Iterates that press on a boundary have a mean some 1/n inside it, which costs in the first order. So
-        it takes one more step, as for n^⅔ rows with the mean gradient. Any power from 0 to 1 would in the
-        end reach the boundary, and elsewhere move it by less than its own error; ⅔ is tuned.
+        it takes one more step, as for n^⅔ rows with the mean gradient, if a constraint stops that step. Any
+        power between 0 and 1 would in the end reach the boundary; ⅔ is tuned.
         """
         mean, state = super().tail_average, self._started.state
         push = self.steps ** (2 / 3) * state.vectors[PUSH]
-        return self.region.minimize_quadratic(state.matrix, push, mean, self.region.start).point.copy()
+        stepped = self.region.minimize_quadratic(state.matrix, push, mean, self.region.start).point
+        resistance = state.matrix @ (stepped - mean) + push
+        return stepped.copy() if norm(resistance) > _ROUNDING * norm(push) else mean
 
     def _constants(self, X: Any, y: Any, offset: Any) -> tuple[Region, float, float]:
         """The region, the largest valid σ on it for these rows, and the largest slope."""
