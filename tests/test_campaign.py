@@ -189,3 +189,8 @@ def test_the_long_double_reference_is_as_accurate_as_it_says(loss, fields):
 )
 def test_paths_are_counted(spec, expected):
     assert expected <= examine(spec, 0).paths
+
+
+def test_the_judge_sees_a_cheap_columns_penalty_beside_a_dear_one():
+    """A lasso on columns from 1e-6 to 1e6, whose subgradients show its minimiser to be unique."""
+    assert main(["--family", "small", "--seeds", "9002712"]) == 0

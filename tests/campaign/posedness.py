@@ -127,9 +127,13 @@ def has_twin(spec, point, reach=0.0):
         if spec.lasso or _on_ball(spec, point, 1, reach):  # one more variable for each |e| at a kink
             kinks = (np.abs(offset) <= reach + 1e-15 * np.abs(point)) & (mask > 0)
             kinks, signs = kinks & basis.any(axis=1), np.sign(offset) * ~kinks
-            own, eye = basis[kinks], np.eye(kinks.sum())
-            rise = [along(signs[None]), units[kinks][None]]
-            rows = np.block([[rows, np.zeros((len(rows), len(eye)))], [own, -eye], [-own, -eye], rise])
+            # Each is in units of the penalty, or beside a dear column a cheap one's rise would be lost.
+            own, eye, slopes = basis[kinks] * units[kinks][:, None], np.eye(kinks.sum()), along(signs[None])
+            scale = np.abs(slopes).max() or units[kinks].min(initial=1.0)
+            own, rise = own / scale, [slopes / scale, np.ones((1, len(eye)))]
+            rows = np.block(
+                [[rows, np.zeros((len(rows), len(eye)))], [own, -eye], [-own, -eye], [0 * own, -eye], rise]
+            )
         if costs is None:  # a cone other than {0} falls along one of two opposite random costs
             costs = np.outer([1, -1], np.random.default_rng(0).normal(size=size))
         else:
