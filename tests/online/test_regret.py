@@ -134,6 +134,17 @@ def test_lemma_3_needs_its_proviso():
     assert audit_run(run, "corrected", distribution)["lemma3"].verdict == "holds"
 
 
+def test_a_row_that_cannot_occur_does_not_change_the_constants():
+    run = online.CovarianceNewtonStep(ce.Logistic(), BALL, 0.1, 1).run([[1.0]], [1])
+    plain, padded = (
+        audit_run(
+            run, "corrected", ce.studies.Distribution(ce.Logistic(), X, y, domain=BALL, probabilities=p)
+        )
+        for X, y, p in (([[1.0]], [1], [1]), ([[1.0], [9.0]], [1, -1], [1, 0]))
+    )
+    assert padded["lemma6"].rhs == pytest.approx(plain["lemma6"].rhs)
+
+
 def test_theorem_2_is_false_if_only_divided_by_n():
     """All rows are the first basis vector of 1,000, so one column is enough to run."""
     learner = online.CovarianceNewtonStep(ce.Logistic(), BALL, 242.576, 7_862_134)
