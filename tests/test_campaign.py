@@ -191,6 +191,10 @@ def test_paths_are_counted(spec, expected):
     assert expected <= examine(spec, 0).paths
 
 
+def test_the_judge_sees_copied_assets_among_nearly_equal_ones():
+    assert main(["--family", "derived", "--seeds", "9203367"]) == 0
+
+
 def test_the_judge_sees_a_cheap_columns_penalty_beside_a_dear_one():
     """A lasso on columns from 1e-6 to 1e6, whose subgradients show its minimiser to be unique."""
     assert main(["--family", "small", "--seeds", "9002712"]) == 0

@@ -73,8 +73,9 @@ def _null_space(rows):
     if len(rows) > rows.shape[1]:
         rows = np.linalg.qr(rows, "r")
     _, sizes, directions = np.linalg.svd(rows)
-    basis = directions[(sizes > _DEPENDENT * sizes.max(initial=0)).sum() :].T
-    return np.where(np.abs(basis) > 1e-12, basis, 0)
+    kept = sizes[sizes > _DEPENDENT * sizes.max(initial=0)]
+    basis, condition = directions[len(kept) :].T, kept[0] / kept[-1] if len(kept) else 1.0
+    return np.where(np.abs(basis) > np.clip(_DEPENDENT * condition, 1e-12, 1e-9), basis, 0)
 
 
 def _as_given(rows, null_space):
