@@ -124,9 +124,8 @@ def worst_case(
                 )
                 folds = (fit := problem.solve()).leave_one_out()
             except ExpConcaveError as error:
-                obstacle = (
-                    f"{error}{'' if columns or not domain else '; give columns= if the domain fixes them'}"
-                )
+                hint = "; give columns= if the domain fixes them" if domain and not columns else ""
+                obstacle = f"{error}{hint}"
                 continue
             found = audit(fit, constants, form, checks=[statement], folds=folds)[statement.name]
             if found.verdict == "not applicable":

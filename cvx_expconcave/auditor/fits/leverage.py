@@ -75,7 +75,8 @@ class Leverage:
         pad = self.error * block.lengths + EPS * np.abs(uphill)
         pad[2] += np.where(at_fit.slope_size[0] > 0, 0.0, 2 * move.high)
         far = tangent(self.loss, uphill, block.rows.y, block.rows.weight, pad)
-        rise = far.value - at_fit.value + around(0.0, 1.0) * (far.value_error + at_fit.value_error)
+        error = np.where(np.isnan(far.value_error), np.inf, far.value_error) + at_fit.value_error
+        rise = far.value - at_fit.value + np.array([-error[0], np.zeros(len(error[1])), error[2]])
         # A tiny rise is lost in the rounding of the two losses, but it lies between their tangents' rises.
         rise = np.fmax(rise, at_fit.slope_size * move.ends)
         rise = np.fmin(rise, (np.abs(far.slope) + far.slope_error) * move.ends)
