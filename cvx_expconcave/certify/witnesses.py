@@ -73,11 +73,27 @@ def find_witness(
         arrived = scale.length(move) >= ACCEPTED and scale.spans(flat, move)
         if face.on_cone and (face.subgradient * support(move * scale.units)).any():
             arrived &= norm(move) >= _SHOWS_CURVE * scale.plain
+        arrived = arrived and not _frees_the_ridge(objective, region, qp, move, scale)
         if arrived and (
             witness := witness_along(objective, point, scale.projected(move, flat), penalty_rise)
         ):
             return witness
     return None
+
+
+def _frees_the_ridge(
+    objective: Objective, region: Region, qp: QpSolution, move: Array, scale: MoveScale
+) -> bool:
+    """Whether no row pulls at the end of a move, and the weights could shrink from there.
+
+    Against a faint ridge, rows at a kink may hold the weights by a pull that is lost in rounding. A move
+    that releases them all looks level, but shows that the point is no minimiser.
+    """
+    end, ridge = qp.point + move, objective.ridge
+    if not ridge.any() or (objective.evaluate(end).gradient != ridge * end).any():
+        return False
+    shrunk = region.minimize_quadratic(ridge.max() * np.eye(len(end)), ridge * end, end, qp).point
+    return scale.length(shrunk - end) >= ACCEPTED
 
 
 def intercept_witness(objective: Objective, point: Array) -> Witness | None:

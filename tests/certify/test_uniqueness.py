@@ -1,5 +1,6 @@
 """An infinite bound means a second minimiser. Anything else has a finite bound, or is refused."""
 
+from dataclasses import replace
 from decimal import Decimal, localcontext
 
 import cvxpy as cp
@@ -265,3 +266,10 @@ def test_a_flat_intercept_that_moves_far_less_than_the_losses_auxiliaries(offset
 def test_a_move_too_short_to_show_a_ball_s_curve_is_no_second_minimiser():
     """Two columns are copies, and one weight is 1e7 times theirs, on a ball that is stated as a cone."""
     assert trial("small", 5204795, alone=True).verdicts["fit"].outcome in ("solved", "refused")
+
+
+@pytest.mark.parametrize("strength", [1e-10, 1e-6])
+def test_a_hard_margin_under_a_faint_ridge_is_not_taken_for_a_flat_intercept(strength):
+    """Two rows of one class are on the margin before a third, of the other class, has reached it."""
+    spec = replace(draw("offsets", 9304265), ridge=strength)
+    assert spec.solve().error_bound < 1e-6
